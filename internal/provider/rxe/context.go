@@ -1,0 +1,48 @@
+// Package rxe is the provider for Soft-RoCE. The kernel allocates the rings;
+// posting and polling work on their mappings, and only the send doorbell and
+// arming are system calls.
+package rxe
+
+import (
+	"github.com/netverbs/netverbs/internal/abi"
+	"github.com/netverbs/netverbs/internal/provider"
+	"github.com/netverbs/netverbs/internal/sys"
+	"github.com/netverbs/netverbs/internal/uverbs"
+)
+
+// ABIVersion is the version of the driver's interface that this package speaks.
+const ABIVersion = 2
+
+type context struct {
+	file    *uverbs.File
+	vectors int
+	// sendsInDoorbell is set for kernels that may do the whole transfer inside
+	// the doorbell call, rather than hand it to a worker.
+	sendsInDoorbell bool
+}
+
+// Open makes a context on file.
+func Open(file *uverbs.File) (provider.Context, error) {
+	vectors, err := file.GetContext(uverbs.Private{})
+	if err != nil {
+		return nil, err
+	}
+	return &context{file: file, vectors: int(vectors), sendsInDoorbell: !sys.KernelAtLeast(6, 12)}, nil
+}
+
+func (c *context) Features() provider.Features {
+	return provider.Features{CompletionVectors: c.vectors, Windows: true, ResizeCQ: true}
+}
+
+func (c *context) AllocPD() (uverbs.Handle, error) { return c.file.AllocPD(uverbs.Private{}) }
+
+func (c *context) CreateAH(pd uverbs.Handle, attr abi.AHAttr) (*provider.AH, error) {
+	var resp abi.RxeCreateAHResp
+	handle, err := c.file.CreateAH(pd, attr, uverbs.Private{Out: abi.Bytes(&resp)})
+	if err != nil {
+		return nil, err
+	}
+	return &provider.AH{Handle: handle, Number: resp.AHNum}, nil
+}
+
+func (c *context) Close() error { return nil }

@@ -1,0 +1,83 @@
+package rxe
+
+import (
+	"errors"
+	"sync/atomic"
+
+	"github.com/netverbs/netverbs/internal/abi"
+	"github.com/netverbs/netverbs/internal/provider"
+	"github.com/netverbs/netverbs/internal/uverbs"
+)
+
+type cq struct {
+	ring   ring
+	file   *uverbs.File
+	handle uverbs.Handle
+	broken error // set if a resize lost the ring
+
+	armAll, armSolicited *uverbs.Command
+}
+
+func (c *context) CreateCQ(params uverbs.CQParams) (provider.CQ, error) {
+	var resp abi.RxeCreateCQResp
+	handle, _, err := c.file.CreateCQ(params, uverbs.Private{Out: abi.Bytes(&resp)})
+	if err != nil {
+		return nil, err
+	}
+	q := &cq{file: c.file, handle: handle, armAll: c.file.ArmCommand(handle, false), armSolicited: c.file.ArmCommand(handle, true)}
+	if q.ring, err = mapRing(c.file.Node, resp.Mi); err != nil {
+		return nil, errors.Join(err, q.Destroy())
+	}
+	return q, nil
+}
+
+func (q *cq) Handle() uverbs.Handle { return q.handle }
+func (q *cq) Depth() int            { return int(q.ring.mask) }
+func (q *cq) EventRead()            {}
+
+func (q *cq) Poll(out []provider.Completion) (int, error) {
+	if q.broken != nil {
+		return 0, q.broken
+	}
+	r := &q.ring
+	n := min(len(out), int((atomic.LoadUint32(&r.header.ProducerIndex)-r.next)&r.mask))
+	if n == 0 {
+		return 0, nil
+	}
+	for i := range out[:n] {
+		wc, _ := slot[abi.WC](r)
+		c := &out[i]
+		c.ID, c.Length, c.Extra = wc.WRID, wc.ByteLen, wc.Ex
+		c.QP, c.SourceQP, c.VendorError = wc.QPNum, wc.SrcQP, wc.VendorErr
+		c.SourceLID, c.PKeyIndex, c.SL, c.PathBits = wc.SLID, wc.PkeyIndex, wc.SL, wc.DLIDPathBits
+		c.Status, c.Opcode, c.Flags = uint8(wc.Status), uint8(wc.Opcode), uint8(wc.WCFlags)
+		if c.Flags&abi.IB_WC_WITH_IMM != 0 {
+			c.Extra = swapNetworkOrder(wc.Ex)
+		}
+		r.advance()
+	}
+	atomic.StoreUint32(&r.header.ConsumerIndex, r.next)
+	return n, nil
+}
+
+func (q *cq) Arm(solicitedOnly bool) error {
+	if solicitedOnly {
+		return q.armSolicited.RunQuick()
+	}
+	return q.armAll.RunQuick()
+}
+
+// Resize has the kernel move the unread entries to the start of a new ring.
+func (q *cq) Resize(depth int) error {
+	var resp abi.RxeResizeCQResp
+	if err := q.file.ResizeCQ(q.handle, uint32(depth), uverbs.Private{Out: abi.Bytes(&resp)}); err != nil {
+		return err
+	}
+	err := q.ring.unmap(q.file.Node)
+	q.ring, q.broken = mapRing(q.file.Node, resp.Mi)
+	return errors.Join(err, q.broken)
+}
+
+func (q *cq) Destroy() error {
+	return errors.Join(q.file.DestroyCQ(q.handle), q.ring.unmap(q.file.Node))
+}

@@ -1,0 +1,133 @@
+package rxe
+
+import (
+	"encoding/binary"
+	"errors"
+
+	"github.com/netverbs/netverbs/internal/abi"
+	"github.com/netverbs/netverbs/internal/provider"
+	"github.com/netverbs/netverbs/internal/uverbs"
+)
+
+// quickWork bounds what a doorbell may do while it holds its processor. Each
+// request counts its length and requestWork.
+const (
+	quickWork   = 16 << 10
+	requestWork = 512
+)
+
+type qp struct {
+	receiver
+	sends    ring
+	context  *context
+	granted  uverbs.QP
+	datagram bool
+
+	doorbell *uverbs.Command
+	work     uint64 // put since the last doorbell
+	heavy    bool   // a batch over quickWork may still be in the ring
+}
+
+func (c *context) CreateQP(params provider.QPParams) (provider.QP, error) {
+	var resp abi.RxeCreateQPResp
+	granted, err := c.file.CreateQP(params.QPParams, uverbs.Private{Out: abi.Bytes(&resp)})
+	if err != nil {
+		return nil, err
+	}
+	q := &qp{
+		receiver: receiver{depth: granted.Cap.MaxRecvWR},
+		context:  c,
+		granted:  granted,
+		datagram: params.Type == abi.IB_UVERBS_QPT_UD,
+		doorbell: c.file.DoorbellCommand(granted.Handle),
+	}
+	q.sends, err = mapRing(c.file.Node, resp.SQMi)
+	if err == nil && !params.HasSRQ {
+		q.receives, err = mapRing(c.file.Node, resp.RQMi)
+	}
+	if err != nil {
+		return nil, errors.Join(err, q.Destroy(), q.Free())
+	}
+	return q, nil
+}
+
+func (q *qp) Granted() uverbs.QP { return q.granted }
+
+func (q *qp) PutSend(s *provider.Send) error {
+	switch queued := q.sends.queued(); {
+	case queued >= q.granted.Cap.MaxSendWR:
+		return provider.ErrQueueFull
+	case queued == 0:
+		q.heavy = false
+	}
+	wqe, data := slot[abi.RxeSendWQE](&q.sends)
+	*wqe = abi.RxeSendWQE{}
+	wqe.WR.WRID, wqe.WR.Opcode, wqe.WR.SendFlags = s.ID, uint32(s.Opcode), uint32(s.Flags)
+	wqe.DMA.Length, wqe.DMA.Resid = s.Length, s.Length
+
+	switch s.Opcode {
+	case abi.IB_UVERBS_WR_SEND_WITH_IMM:
+		wqe.WR.Ex = swapNetworkOrder(s.Extra)
+	case abi.IB_UVERBS_WR_SEND_WITH_INV, abi.IB_UVERBS_WR_LOCAL_INV:
+		wqe.WR.Ex = s.Extra
+	case abi.IB_UVERBS_WR_RDMA_WRITE_WITH_IMM:
+		wqe.WR.Ex = swapNetworkOrder(s.Extra)
+		fallthrough
+	case abi.IB_UVERBS_WR_RDMA_WRITE, abi.IB_UVERBS_WR_RDMA_READ:
+		*view[abi.RxeSendWRWRRdma](&wqe.WR.WR) = abi.RxeSendWRWRRdma{RemoteAddr: s.RemoteAddr, Rkey: s.RemoteKey}
+		wqe.IOVA = s.RemoteAddr
+	case abi.IB_UVERBS_WR_ATOMIC_CMP_AND_SWP, abi.IB_UVERBS_WR_ATOMIC_FETCH_AND_ADD:
+		*view[abi.RxeSendWRWRAtomic](&wqe.WR.WR) = abi.RxeSendWRWRAtomic{
+			RemoteAddr: s.RemoteAddr, Rkey: s.RemoteKey, CompareAdd: s.CompareAdd, Swap: s.Swap,
+		}
+		wqe.IOVA = s.RemoteAddr
+	case abi.IB_UVERBS_WR_BIND_MW:
+		b := &s.Bind
+		*view[abi.RxeSendWRWRMW](&wqe.WR.WR) = abi.RxeSendWRWRMW{
+			Addr: b.Addr, Length: b.Length, MRLkey: b.RegionKey, MWRkey: b.OldKey, Rkey: b.NewKey, Access: b.Access,
+		}
+	}
+	if q.datagram && s.AH != nil {
+		to := view[abi.RxeSendWRWRUD](&wqe.WR.WR)
+		to.RemoteQPN, to.RemoteQkey, to.AHNum = s.RemoteQP, s.RemoteQKey, s.AH.Number
+	}
+
+	if s.Flags&abi.IB_SEND_INLINE != 0 {
+		copy(data, s.Inline)
+	} else {
+		wqe.DMA.NumSGE = uint32(len(s.Segments))
+		putSegments(data, s.Segments)
+	}
+	q.work += uint64(s.Length) + requestWork
+	q.sends.advance()
+	return nil
+}
+
+func (q *qp) RingSend() error {
+	q.sends.publish()
+	q.heavy = q.heavy || q.work > quickWork
+	q.work = 0
+	if q.heavy && q.context.sendsInDoorbell {
+		return q.doorbell.RunNow()
+	}
+	return q.doorbell.RunQuick()
+}
+
+func (q *qp) Reset() {
+	q.sends.rewind()
+	q.receives.rewind()
+}
+
+func (q *qp) Destroy() error { return q.context.file.DestroyQP(q.granted.Handle) }
+func (q *qp) Release()       {}
+
+func (q *qp) Free() error {
+	return errors.Join(q.sends.unmap(q.context.file.Node), q.receives.unmap(q.context.file.Node))
+}
+
+// swapNetworkOrder converts an immediate value between host and network order.
+func swapNetworkOrder(value uint32) uint32 {
+	var bytes [4]byte
+	binary.BigEndian.PutUint32(bytes[:], value)
+	return binary.NativeEndian.Uint32(bytes[:])
+}

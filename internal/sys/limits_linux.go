@@ -1,0 +1,42 @@
+package sys
+
+import (
+	"fmt"
+	"math"
+
+	"golang.org/x/sys/unix"
+)
+
+// MemlockLimit returns RLIMIT_MEMLOCK in bytes, and whether it binds this process.
+func MemlockLimit() (limit int64, binding bool) {
+	var rlimit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &rlimit) != nil || rlimit.Cur > math.MaxInt64 {
+		return math.MaxInt64, false
+	}
+	return int64(rlimit.Cur), !mayLockAnyAmount()
+}
+
+func mayLockAnyAmount() bool {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	if err != nil || sets[0].Effective&(1<<unix.CAP_IPC_LOCK) == 0 {
+		return false
+	}
+	// The capability counts only in the first user namespace, whose inode
+	// number is fixed (PROC_USER_INIT_INO).
+	var namespace unix.Stat_t
+	return unix.Stat("/proc/self/ns/user", &namespace) != nil || namespace.Ino == 0xEFFFFFFD
+}
+
+// KernelAtLeast reports whether the running kernel is this release or later.
+func KernelAtLeast(major, minor int) bool {
+	var name unix.Utsname
+	var haveMajor, haveMinor int
+	if unix.Uname(&name) != nil {
+		return false
+	}
+	if _, err := fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &haveMajor, &haveMinor); err != nil {
+		return false
+	}
+	return haveMajor > major || haveMajor == major && haveMinor >= minor
+}

@@ -1,0 +1,68 @@
+// Package sys is the seam between verbs and the operating system: which
+// devices exist, and the system calls on their nodes.
+package sys
+
+import "sync/atomic"
+
+// Device is what the kernel says of an RDMA device before it is opened.
+type Device struct {
+	Name     string
+	Index    uint32
+	GUID     uint64
+	Firmware string
+	Ports    int
+
+	// The rest is zero if the device has no uverbs node.
+	Node       string // such as uverbs0
+	NodeNumber uint64 // the node's dev_t
+	DriverID   uint32
+	ABIVersion uint64
+}
+
+// Path returns where the device's node belongs.
+func (d Device) Path() string { return "/dev/infiniband/" + d.Node }
+
+// A Machine lists and opens RDMA devices.
+type Machine interface {
+	Devices() ([]Device, error)
+	Open(Device) (Node, error)
+}
+
+// A Node is an open uverbs device node. Errors are bare errnos. The caller
+// keeps Close from running beside any other method.
+type Node interface {
+	// Ioctl issues RDMA_VERBS_IOCTL on a header and its attributes.
+	Ioctl(request []byte) error
+	// QuickIoctl is Ioctl for a command whose work is small and bounded. It
+	// keeps its processor, which spares the scheduler a wake-up.
+	QuickIoctl(request []byte) error
+	// Map maps device memory, shared.
+	Map(offset uint64, length int, protection Protection) ([]byte, error)
+	Unmap([]byte) error
+	Close() error
+}
+
+// Protection says how a mapping may be used.
+type Protection uint8
+
+// Queues are read and written; doorbell registers are only written.
+const (
+	ReadWrite Protection = iota
+	WriteOnly
+)
+
+var substitute atomic.Pointer[Machine]
+
+// Current returns the running kernel, unless a test has called Substitute.
+func Current() Machine {
+	if m := substitute.Load(); m != nil {
+		return *m
+	}
+	return kernel{}
+}
+
+// Substitute makes Current return m until restore is called.
+func Substitute(m Machine) (restore func()) {
+	previous := substitute.Swap(&m)
+	return func() { substitute.Store(previous) }
+}

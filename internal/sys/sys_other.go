@@ -1,0 +1,25 @@
+//go:build !linux
+
+package sys
+
+import (
+	"errors"
+	"fmt"
+	"math"
+)
+
+var errNotLinux = fmt.Errorf("RDMA needs Linux: %w", errors.ErrUnsupported)
+
+type kernel struct{}
+
+func (kernel) Devices() ([]Device, error) { return nil, errNotLinux }
+func (kernel) Open(Device) (Node, error)  { return nil, errNotLinux }
+
+// ReadEvent fails: there are no event descriptors here.
+func ReadEvent(uintptr, []byte) error { return errNotLinux }
+
+// MemlockLimit reports no limit.
+func MemlockLimit() (limit int64, binding bool) { return math.MaxInt64, false }
+
+// KernelAtLeast reports false.
+func KernelAtLeast(_, _ int) bool { return false }

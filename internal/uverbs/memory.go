@@ -1,0 +1,39 @@
+package uverbs
+
+import "github.com/netverbs/netverbs/internal/abi"
+
+// AllocPD makes a protection domain.
+func (f *File) AllocPD(p Private) (Handle, error) {
+	var resp abi.AllocPDResp
+	err := f.legacy(abi.IB_USER_VERBS_CMD_ALLOC_PD, abi.Bytes(&abi.AllocPD{}), abi.Bytes(&resp)).private(p).Run()
+	return Handle(resp.PDHandle), err
+}
+
+// DestroyPD frees a protection domain.
+func (f *File) DestroyPD(pd Handle) error {
+	return f.Command(abi.UVERBS_OBJECT_PD, abi.UVERBS_METHOD_PD_DESTROY).Object(abi.UVERBS_ATTR_DESTROY_PD_HANDLE, pd).Run()
+}
+
+// RegMR registers memory, which requests then address from iova.
+func (f *File) RegMR(pd Handle, memory []byte, iova uint64, access uint32) (resp abi.RegMRResp, err error) {
+	req := abi.RegMR{Start: abi.Address(memory), Length: uint64(len(memory)), HcaVa: iova, PDHandle: uint32(pd), AccessFlags: access}
+	err = f.legacy(abi.IB_USER_VERBS_CMD_REG_MR, abi.Bytes(&req), abi.Bytes(&resp)).Run()
+	return resp, err
+}
+
+// DestroyMR deregisters memory.
+func (f *File) DestroyMR(mr Handle) error {
+	return f.Command(abi.UVERBS_OBJECT_MR, abi.UVERBS_METHOD_MR_DESTROY).Object(abi.UVERBS_ATTR_DESTROY_MR_HANDLE, mr).Run()
+}
+
+// AllocMW makes a type 2 memory window.
+func (f *File) AllocMW(pd Handle) (resp abi.AllocMWResp, err error) {
+	req := abi.AllocMW{PDHandle: uint32(pd), MWType: abi.IB_MW_TYPE_2}
+	err = f.legacy(abi.IB_USER_VERBS_CMD_ALLOC_MW, abi.Bytes(&req), abi.Bytes(&resp)).Run()
+	return resp, err
+}
+
+// DestroyMW frees a memory window.
+func (f *File) DestroyMW(mw Handle) error {
+	return f.Command(abi.UVERBS_OBJECT_MW, abi.UVERBS_METHOD_MW_DESTROY).Object(abi.UVERBS_ATTR_DESTROY_MW_HANDLE, mw).Run()
+}
