@@ -226,6 +226,41 @@ type PostSendResp struct {
 	BadWR uint32 `c:"bad_wr"`
 }
 
+// QPAttr is ib_uverbs_qp_attr.
+type QPAttr struct {
+	QPAttrMask       uint32   `c:"qp_attr_mask"`
+	QPState          uint32   `c:"qp_state"`
+	CurQPState       uint32   `c:"cur_qp_state"`
+	PathMTU          uint32   `c:"path_mtu"`
+	PathMigState     uint32   `c:"path_mig_state"`
+	Qkey             uint32   `c:"qkey"`
+	RQPSN            uint32   `c:"rq_psn"`
+	SQPSN            uint32   `c:"sq_psn"`
+	DestQPNum        uint32   `c:"dest_qp_num"`
+	QPAccessFlags    uint32   `c:"qp_access_flags"`
+	AHAttr           AHAttr   `c:"ah_attr"`
+	AltAHAttr        AHAttr   `c:"alt_ah_attr"`
+	MaxSendWR        uint32   `c:"max_send_wr"`
+	MaxRecvWR        uint32   `c:"max_recv_wr"`
+	MaxSendSGE       uint32   `c:"max_send_sge"`
+	MaxRecvSGE       uint32   `c:"max_recv_sge"`
+	MaxInlineData    uint32   `c:"max_inline_data"`
+	PkeyIndex        uint16   `c:"pkey_index"`
+	AltPkeyIndex     uint16   `c:"alt_pkey_index"`
+	EnSqdAsyncNotify uint8    `c:"en_sqd_async_notify"`
+	SQDraining       uint8    `c:"sq_draining"`
+	MaxRdAtomic      uint8    `c:"max_rd_atomic"`
+	MaxDestRdAtomic  uint8    `c:"max_dest_rd_atomic"`
+	MinRnrTimer      uint8    `c:"min_rnr_timer"`
+	PortNum          uint8    `c:"port_num"`
+	Timeout          uint8    `c:"timeout"`
+	RetryCnt         uint8    `c:"retry_cnt"`
+	RnrRetry         uint8    `c:"rnr_retry"`
+	AltPortNum       uint8    `c:"alt_port_num"`
+	AltTimeout       uint8    `c:"alt_timeout"`
+	Reserved         [5]uint8 `c:"reserved"`
+}
+
 // QPCap is ib_uverbs_qp_cap.
 type QPCap struct {
 	MaxSendWR     uint32 `c:"max_send_wr"`

@@ -31,6 +31,7 @@ var generatedStructs = map[string]reflect.Type{
 	"ib_uverbs_modify_srq":               reflect.TypeFor[ModifySRQ](),
 	"ib_uverbs_post_send":                reflect.TypeFor[PostSend](),
 	"ib_uverbs_post_send_resp":           reflect.TypeFor[PostSendResp](),
+	"ib_uverbs_qp_attr":                  reflect.TypeFor[QPAttr](),
 	"ib_uverbs_qp_cap":                   reflect.TypeFor[QPCap](),
 	"ib_uverbs_qp_dest":                  reflect.TypeFor[QPDest](),
 	"ib_uverbs_query_device":             reflect.TypeFor[QueryDevice](),

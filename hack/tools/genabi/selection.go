@@ -11,7 +11,7 @@ var headers = strings.Fields(`
 
 // wantedStruct selects the structs to generate. Those they contain come along.
 var wantedStruct = anyOf(`
-	ib_uverbs_(attr|ioctl_hdr|async_event_desc|comp_event_desc|gid_entry|qp_cap|sge|wc|send_wr)
+	ib_uverbs_(attr|ioctl_hdr|async_event_desc|comp_event_desc|gid_entry|qp_attr|qp_cap|sge|wc|send_wr)
 	ib_uverbs_(query_device|alloc_pd|reg_mr|alloc_mw|create_comp_channel|resize_cq)(_resp)?
 	ib_uverbs_(query_qp|query_srq|create_ah|post_send)(_resp)?
 	ib_uverbs_(query_port_resp_ex|req_notify_cq|modify_qp|modify_srq|attach_mcast|detach_mcast)
