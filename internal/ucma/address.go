@@ -5,7 +5,7 @@ import (
 	"net/netip"
 )
 
-// An Address is a socket address. The zero Address is none.
+// An Address is a socket address.
 type Address struct {
 	netip.AddrPort        // its zone is ignored
 	Scope          uint32 // the interface of a link-local address
@@ -23,9 +23,6 @@ type sockaddr = [128]byte
 
 // encode returns the exact size, on which the kernel insists.
 func (a Address) encode(b *sockaddr) uint16 {
-	if !a.IsValid() {
-		return 0
-	}
 	binary.BigEndian.PutUint16(b[2:], a.Port())
 	if a.Addr().Is4() {
 		binary.NativeEndian.PutUint16(b[:], familyIPv4)
@@ -38,7 +35,7 @@ func (a Address) encode(b *sockaddr) uint16 {
 	return sizeIPv6
 }
 
-func decodeAddress(b *sockaddr) Address {
+func decodeAddress(b *[sizeIPv6]byte) Address {
 	port := binary.BigEndian.Uint16(b[2:])
 	switch binary.NativeEndian.Uint16(b[:]) {
 	case familyIPv4:

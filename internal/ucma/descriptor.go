@@ -87,7 +87,7 @@ func (d *descriptor) send(command uint32, in []byte, address *uint64, extra []by
 // maySleep is false for commands that only copy an id's state.
 func maySleep(command uint32) bool {
 	switch command {
-	case abi.RDMA_USER_CM_CMD_GET_EVENT, abi.RDMA_USER_CM_CMD_QUERY,
+	case abi.RDMA_USER_CM_CMD_GET_EVENT, abi.RDMA_USER_CM_CMD_QUERY_ROUTE,
 		abi.RDMA_USER_CM_CMD_INIT_QP_ATTR, abi.RDMA_USER_CM_CMD_SET_OPTION:
 		return false
 	}

@@ -99,10 +99,10 @@ func (id *ID) Listen() error {
 	return id.send(abi.RDMA_USER_CM_CMD_LISTEN, abi.Bytes(&in), nil, nil)
 }
 
-// ResolveAddr leads to AddrResolved or AddrError. source may be zero.
-func (id *ID) ResolveAddr(source, destination Address, timeout time.Duration) error {
+// ResolveAddr leads to AddrResolved or AddrError.
+func (id *ID) ResolveAddr(destination Address, timeout time.Duration) error {
 	in := abi.UcmResolveAddr{ID: id.number, TimeoutMs: uint32(timeout.Milliseconds())}
-	in.SrcSize, in.DstSize = source.encode(&in.SrcAddr), destination.encode(&in.DstAddr)
+	in.DstSize = destination.encode(&in.DstAddr)
 	return id.send(abi.RDMA_USER_CM_CMD_RESOLVE_ADDR, abi.Bytes(&in), nil, nil)
 }
 
@@ -116,17 +116,18 @@ func (id *ID) ResolveRoute(timeout time.Duration) error {
 type Binding struct {
 	Local, Remote Address
 	DeviceIndex   uint32
-	Port          uint8 // zero if the id has no device
+	Port          uint8  // zero if the id has no device
+	PathMTU       uint32 // enum ib_mtu; zero if the id has no route
 }
 
-// Query returns the id's addresses and device.
+// Query returns the id's addresses, device and route.
 func (id *ID) Query() (Binding, error) {
-	in := abi.UcmQuery{ID: id.number, Option: abi.RDMA_USER_CM_QUERY_ADDR}
-	var out abi.UcmQueryAddrResp
-	err := id.send(abi.RDMA_USER_CM_CMD_QUERY, abi.Bytes(&in), &in.Response, abi.Bytes(&out))
+	in := abi.UcmQuery{ID: id.number}
+	var out abi.UcmQueryRouteResp
+	err := id.send(abi.RDMA_USER_CM_CMD_QUERY_ROUTE, abi.Bytes(&in), &in.Response, abi.Bytes(&out))
 	return Binding{
 		Local: decodeAddress(&out.SrcAddr), Remote: decodeAddress(&out.DstAddr),
-		DeviceIndex: out.IbdevIndex, Port: out.PortNum,
+		DeviceIndex: out.IbdevIndex, Port: out.PortNum, PathMTU: out.IbRoute[0].MTU,
 	}, err
 }
 
