@@ -51,3 +51,10 @@ need_guest_packages() {
   need qemu-system-x86_64=qemu-system-x86 static-busybox=busybox-static modprobe=kmod \
     cpio=cpio xz=xz-utils zstd=zstd ip=iproute2 rdma=iproute2 nft=nftables
 }
+
+# The programs that tests talk to, and what builds and runs the mlx5 oracle.
+need_test_packages() {
+  need rping=rdmacm-utils ibv_rc_pingpong=ibverbs-utils ib_send_lat=perftest rdma=iproute2 \
+    '/etc/libibverbs.d/rxe.driver=ibverbs-providers' gcc=gcc /usr/include/stdio.h=libc6-dev \
+    /usr/include/infiniband/verbs.h=libibverbs-dev qemu-aarch64=qemu-user
+}
