@@ -1,0 +1,122 @@
+version: "2"
+
+run:
+  allow-serial-runners: true
+
+linters:
+  default: standard # errcheck, govet, ineffassign, staticcheck, unused
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errorlint
+    - gocheckcompilerdirectives
+    - gocritic
+    - makezero
+    - nilnesserr
+    - nolintlint
+    - reassign
+    - revive
+    - testifylint
+    - unconvert
+    - wastedassign
+
+  settings:
+    errcheck:
+      check-type-assertions: false
+    govet:
+      enable: [nilness, unusedwrite]
+    gocritic:
+      disable-all: true
+      enabled-checks: [appendAssign, argOrder, badCall, badCond, badLock, badRegexp, caseOrder, dupArg, dupBranchBody,
+        dupCase, dupSubExpr, exitAfterDefer, mapKey, offBy1, sloppyLen, truncateCmp, uncheckedInlineErr, weakCond]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: exported
+          arguments: [disableStutteringCheck]
+        - name: waitgroup-by-value
+        - name: time-equal
+    testifylint:
+      disable-all: true
+      enable: [error-is-as, formatter, go-require, nil-compare, useless-assert]
+
+    # Imports run one way: rdmaperf, transport, cm, verbs, provider, uverbs, abi.
+    # Each layer lists what it may take from this module.
+    depguard:
+      rules:
+        product:
+          files: ["!$test", "!**/hack/**", "!**/internal/rdmatest/**"]
+          list-mode: strict
+          allow: [$gostd, golang.org/x/sys, github.com/netverbs/netverbs]
+          deny:
+            - {pkg: testing$, desc: for tests only}
+            - {pkg: testing/, desc: for tests only}
+            - {pkg: github.com/netverbs/netverbs/internal/rdmatest, desc: for tests only}
+            - {pkg: plugin$, desc: nothing may load a C library}
+            - {pkg: runtime/cgo, desc: nothing may use cgo}
+        unsafe:
+          files:
+            - "!$test"
+            - "!**/internal/{abi,provider,sys,ucma,uverbs}/**"
+            - "!**/verbs/memory*.go"
+          deny:
+            - {pkg: unsafe$, desc: only the code that shares memory with the kernel or a device may use it}
+        rdmaperf:
+          files: ["${config-path}/cmd/**", "!$test"]
+          deny:
+            - {pkg: github.com/netverbs/netverbs/internal, desc: rdmaperf uses the public API only}
+        transport:
+          files: ["${config-path}/transport/**", "!$test"]
+          deny:
+            - {pkg: github.com/netverbs/netverbs/internal/abi, desc: transport reaches the kernel through cm and verbs}
+            - {pkg: github.com/netverbs/netverbs/internal/provider, desc: transport reaches the kernel through cm and verbs}
+            - {pkg: github.com/netverbs/netverbs/internal/ucma, desc: transport reaches the kernel through cm and verbs}
+            - {pkg: github.com/netverbs/netverbs/internal/uverbs, desc: transport reaches the kernel through cm and verbs}
+        proto:
+          files: ["${config-path}/transport/internal/proto/**", "!$test"]
+          deny:
+            - {pkg: github.com/netverbs/netverbs, desc: the protocol does no I/O}
+            - {pkg: os$, desc: the protocol does no I/O}
+            - {pkg: sync$, desc: the protocol takes no locks}
+        cm:
+          files: ["${config-path}/cm/**", "!$test"]
+          deny:
+            - {pkg: github.com/netverbs/netverbs/transport, desc: it is above cm}
+            - {pkg: github.com/netverbs/netverbs/internal/provider, desc: cm reaches a device through verbs}
+            - {pkg: github.com/netverbs/netverbs/internal/uverbs, desc: cm reaches a device through verbs}
+        verbs:
+          files: ["${config-path}/verbs/**", "!$test"]
+          deny:
+            - {pkg: github.com/netverbs/netverbs/transport, desc: it is above verbs}
+            - {pkg: github.com/netverbs/netverbs/cm, desc: it is above verbs}
+            - {pkg: github.com/netverbs/netverbs/internal/ucma, desc: it belongs to cm}
+        internal:
+          files: ["${config-path}/internal/**", "!$test"]
+          deny:
+            - {pkg: github.com/netverbs/netverbs/transport, desc: it is above internal}
+            - {pkg: github.com/netverbs/netverbs/cm, desc: it is above internal}
+            - {pkg: github.com/netverbs/netverbs/verbs, desc: it is above internal}
+        commands:
+          files: ["${config-path}/internal/{sys,ucma,uverbs}/**", "!$test"]
+          deny:
+            - {pkg: github.com/netverbs/netverbs/internal/provider, desc: it is above the kernel commands}
+        leaves:
+          files: ["${config-path}/netpoll/**", "${config-path}/internal/{abi,control,rdmatest,slots,spin}/**", "!$test"]
+          deny:
+            - {pkg: github.com/netverbs/netverbs, desc: this package depends on no other of the module}
+
+  exclusions:
+    presets: [std-error-handling]
+    rules:
+      - {path: (^|/)(internal|cmd|hack)/, linters: [revive], text: "^exported:"}
+
+formatters:
+  enable: [gofmt]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
