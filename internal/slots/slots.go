@@ -3,6 +3,7 @@
 package slots
 
 import (
+	"iter"
 	"sync"
 	"sync/atomic"
 )
@@ -103,4 +104,15 @@ func (t *Table[T]) slot(index uint32) *atomic.Pointer[entry[T]] {
 		return nil
 	}
 	return &(*entries)[index]
+}
+
+// All yields the values. It may miss those added meanwhile.
+func (t *Table[T]) All() iter.Seq[*T] {
+	return func(yield func(*T) bool) {
+		for index := uint32(0); t.slot(index) != nil; index++ {
+			if value := t.At(index); value != nil && !yield(value) {
+				return
+			}
+		}
+	}
 }

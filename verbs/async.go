@@ -1,0 +1,93 @@
+package verbs
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/netverbs/netverbs/internal/abi"
+	"github.com/netverbs/netverbs/internal/slots"
+	"github.com/netverbs/netverbs/internal/sys"
+	"github.com/netverbs/netverbs/internal/uverbs"
+	"github.com/netverbs/netverbs/netpoll"
+)
+
+const maxUnreadEvents = 256
+
+// asyncEvents reads a device's events as they come, so that the kernel's list
+// stays short and an overrun reaches those who wait on the queue.
+type asyncEvents struct {
+	fd      *netpoll.FD
+	queue   chan Event // closed when the reader ends
+	reader  sync.WaitGroup
+	stopped atomic.Bool
+
+	// subjects holds, under the number that the kernel knows each object by, an
+	// Event that names it.
+	subjects slots.Table[Event]
+}
+
+func (a *asyncEvents) start(file *uverbs.File) error {
+	fd, err := file.OpenAsyncEvents()
+	if err != nil {
+		return err
+	}
+	if a.fd, err = netpoll.New(fd, "RDMA async events"); err != nil {
+		return err
+	}
+	a.queue = make(chan Event, maxUnreadEvents)
+	a.reader.Go(a.read)
+	return nil
+}
+
+func (a *asyncEvents) stop() error {
+	a.stopped.Store(true)
+	defer a.reader.Wait()
+	return a.fd.Close()
+}
+
+func (a *asyncEvents) read() {
+	defer close(a.queue)
+	var desc abi.AsyncEventDesc
+	var readErr error
+	try := func(fd uintptr) bool {
+		readErr = sys.ReadEvent(fd, abi.Bytes(&desc))
+		return !errors.Is(readErr, syscall.EAGAIN)
+	}
+	for a.fd.Wait(context.Background(), try) == nil && readErr == nil {
+		a.deliver(&desc)
+	}
+	// Closed or removed. After Close no queue is left.
+	for subject := range a.subjects.All() {
+		if subject.CQ != nil {
+			subject.CQ.fail(ErrDeviceRemoved)
+		}
+	}
+}
+
+func (a *asyncEvents) deliver(desc *abi.AsyncEventDesc) {
+	var event Event
+	switch kind := EventType(desc.EventType); {
+	case kind.isOfPort():
+		event.Port = int(desc.Element)
+	case kind != EventDeviceFatal:
+		subject := a.subjects.Get(slots.Key(desc.Element))
+		if subject == nil {
+			return // closed since
+		}
+		event = *subject
+	}
+	event.Type = EventType(desc.EventType)
+	if event.Type == EventCQError && event.CQ != nil {
+		event.CQ.fail(ErrOverrun)
+	}
+	if len(a.queue) == cap(a.queue) {
+		select {
+		case <-a.queue:
+		default:
+		}
+	}
+	a.queue <- event // nobody else sends, so there is room
+}

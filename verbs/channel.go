@@ -1,0 +1,181 @@
+package verbs
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/netverbs/netverbs/internal/abi"
+	"github.com/netverbs/netverbs/internal/slots"
+	"github.com/netverbs/netverbs/internal/sys"
+	"github.com/netverbs/netverbs/netpoll"
+)
+
+// A CompChannel carries the events of any number of completion queues through
+// one file descriptor in Go's poller (ibv_comp_channel).
+//
+// It has no goroutine. Of those that wait on it or on its queues, one leads: it
+// parks on the descriptor, and wakes the others when their events come.
+type CompChannel struct {
+	res    resource
+	device *Device
+	fd     *netpoll.FD
+	number int // of fd, which lives while res is entered
+
+	leading   chan struct{} // holds a token while there is a leader, who owns the next four
+	leader    *waiter
+	event     abi.CompEventDesc
+	readErr   error
+	readEvent func(fd uintptr) bool
+
+	waiter      waiter // of Wait
+	interrupted atomic.Bool
+
+	mu        sync.Mutex         // after a CQ's
+	ready     atomic.Pointer[CQ] // the list of queues for Wait to return; written under mu
+	lastReady *CQ
+}
+
+// NewCompChannel makes a completion channel (ibv_create_comp_channel).
+func (d *Device) NewCompChannel() (*CompChannel, error) {
+	var ch *CompChannel
+	err := using(func() (err error) {
+		if ch, err = d.newChannel(); err == nil {
+			ch.res.kind, ch.res.destroy = kindChannel, ch.fd.Close
+			ch.res.setParents(&d.res)
+		}
+		return err
+	}, &d.res)
+	if err != nil {
+		return nil, opError("create completion channel", err)
+	}
+	return ch, nil
+}
+
+func (d *Device) newChannel() (*CompChannel, error) {
+	number, err := d.file.CreateCompChannel()
+	if err != nil {
+		return nil, err
+	}
+	fd, err := netpoll.New(number, "RDMA completion channel")
+	if err != nil {
+		return nil, err
+	}
+	ch := &CompChannel{device: d, fd: fd, number: number, leading: make(chan struct{}, 1), waiter: newWaiter()}
+	ch.readEvent = func(fd uintptr) bool {
+		ch.readErr = sys.ReadEvent(fd, abi.Bytes(&ch.event))
+		return ch.readErr != syscall.EAGAIN //nolint:errorlint // a bare errno, on the data path
+	}
+	return ch, nil
+}
+
+// Wait parks until a queue that was armed with [CQ.Arm] has an event or has
+// failed, and returns it (ibv_get_cq_event). Nothing needs acknowledging. The
+// queue may be empty by then.
+func (ch *CompChannel) Wait(ctx context.Context) (*CQ, error) {
+	err := ch.waiter.take(ctx)
+	if err != nil {
+		return nil, opError("wait", err)
+	}
+	defer ch.waiter.release()
+	if err = ch.await(ctx, &ch.waiter, func() bool { return ch.ready.Load() != nil || ch.interrupted.Load() }); err != nil {
+		return nil, opError("wait", err)
+	}
+	if ch.interrupted.Load() && ch.interrupted.Swap(false) {
+		return nil, ErrInterrupted
+	}
+	return ch.takeReady(), nil
+}
+
+// Interrupt makes the Wait in progress, or else the next one, return
+// [ErrInterrupted]. Calls that no Wait has seen yet count as one. Unlike a
+// context it costs no allocation.
+func (ch *CompChannel) Interrupt() {
+	ch.interrupted.Store(true)
+	ch.rouse(&ch.waiter)
+}
+
+// Close closes the channel's queues, wakes its waiters, and frees it
+// (ibv_destroy_comp_channel).
+func (ch *CompChannel) Close() error { return opError("close completion channel", ch.res.close()) }
+
+func (ch *CompChannel) addReady(cq *CQ) {
+	ch.mu.Lock()
+	if !cq.isReady {
+		cq.isReady = true
+		if ch.lastReady == nil {
+			ch.ready.Store(cq)
+		} else {
+			ch.lastReady.nextReady = cq
+		}
+		ch.lastReady = cq
+	}
+	ch.mu.Unlock()
+	ch.waiter.wake()
+}
+
+func (ch *CompChannel) takeReady() *CQ {
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	cq := ch.ready.Load()
+	ch.ready.Store(cq.nextReady)
+	if cq.nextReady == nil {
+		ch.lastReady = nil
+	}
+	cq.isReady, cq.nextReady = false, nil
+	return cq
+}
+
+// await parks until done. Whoever makes done true, unless by reading an event,
+// must then call rouse.
+func (ch *CompChannel) await(ctx context.Context, w *waiter, done func() bool) error {
+	for !done() {
+		select {
+		case ch.leading <- struct{}{}:
+			return ch.lead(ctx, w, done)
+		default:
+		}
+		select {
+		case ch.leading <- struct{}{}:
+			return ch.lead(ctx, w, done)
+		case <-w.woken:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+func (ch *CompChannel) lead(ctx context.Context, w *waiter, done func() bool) error {
+	defer func() { <-ch.leading }()
+	ch.leader = w
+	for !done() {
+		switch err := ch.fd.Wait(ctx, ch.readEvent); {
+		case err == nil && ch.readErr == nil:
+			if subject := ch.device.events.subjects.Get(slots.Key(ch.event.CQHandle)); subject != nil {
+				subject.CQ.eventRead()
+			}
+		case errors.Is(err, netpoll.ErrInterrupted):
+		case errors.Is(err, ErrClosed), err != nil && errors.Is(err, ctx.Err()):
+			return err
+		default: // EIO, or a descriptor that can no longer be polled
+			return ErrDeviceRemoved
+		}
+	}
+	return nil
+}
+
+// wakeFollower is called by the leader.
+func (ch *CompChannel) wakeFollower(w *waiter) {
+	if w != ch.leader && w.isTaken() {
+		w.wake()
+	}
+}
+
+// rouse wakes w, whether it leads or follows.
+func (ch *CompChannel) rouse(w *waiter) {
+	w.wake()
+	ch.fd.Interrupt()
+}

@@ -1,0 +1,105 @@
+package verbs
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"sync"
+	"syscall"
+
+	"github.com/netverbs/netverbs/internal/control"
+	"github.com/netverbs/netverbs/internal/provider"
+	"github.com/netverbs/netverbs/internal/sys"
+	"github.com/netverbs/netverbs/internal/uverbs"
+)
+
+// A Device is an open RDMA device (ibv_context). It holds two file descriptors
+// and a goroutine, which keeps it and all its objects alive until Close.
+type Device struct {
+	res    resource
+	info   DeviceInfo
+	limits Limits
+	file   uverbs.File
+	driver provider.Context
+	events asyncEvents
+
+	strandedMu sync.Mutex
+	stranded   []*MR // regions that the kernel would not deregister
+}
+
+// Open opens a device that [Devices] listed (ibv_open_device). The error says
+// what to do, and matches [ErrNoDevice] if the device or its node is missing,
+// [fs.ErrPermission], or [errors.ErrUnsupported] for an unknown driver.
+func (info DeviceInfo) Open() (*Device, error) {
+	d := &Device{info: info}
+	if err := d.open(); err != nil {
+		return nil, opError("open "+info.Name, err)
+	}
+	return d, nil
+}
+
+func (d *Device) open() (err error) {
+	driver := driverFor(d.info.kernel)
+	switch {
+	case d.info.kernel == sys.Device{}:
+		return invalid("the DeviceInfo is not from Devices")
+	case d.info.kernel.Node == "":
+		return fmt.Errorf("%w: %s", ErrNoDevice, driver.status)
+	case driver.open == nil:
+		return fmt.Errorf("%w: %s", errors.ErrUnsupported, driver.status)
+	}
+	d.file.DriverID = d.info.kernel.DriverID
+	control.Do(func() { d.file.Node, err = sys.Current().Open(d.info.kernel) })
+	if err != nil {
+		return explainOpen(err)
+	}
+	d.res.destroy = d.destroy
+	if d.driver, err = driver.open(&d.file); err != nil {
+		return errors.Join(explainPinning(err, 0), d.closeNode())
+	}
+	if err = d.queryLimits(); err == nil {
+		err = d.events.start(&d.file)
+	}
+	if err != nil {
+		return errors.Join(err, d.driver.Close(), d.closeNode())
+	}
+	return nil
+}
+
+func explainOpen(err error) error {
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENXIO), errors.Is(err, syscall.ENODEV):
+		return fmt.Errorf("%w: %w; in a container, pass /dev/infiniband in", ErrNoDevice, err)
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("%w; this user needs to read and write it (its usual mode is 0666), "+
+			"and a container must be allowed the device", err)
+	}
+	return err
+}
+
+// Info returns the device's description.
+func (d *Device) Info() DeviceInfo { return d.info }
+
+// Close closes everything made from the device, and then the device (ibv_close_device).
+func (d *Device) Close() error { return opError("close "+d.info.Name, d.res.close()) }
+
+func (d *Device) destroy() error {
+	err := errors.Join(d.events.stop(), ignoreRemoval(d.driver.Close()), d.closeNode())
+	for _, mr := range d.stranded {
+		mr.pinner.Unpin()
+	}
+	d.stranded = nil
+	return err
+}
+
+func (d *Device) closeNode() (err error) {
+	control.Do(func() { err = d.file.Node.Close() })
+	return err
+}
+
+// strand keeps a region pinned for as long as the device might touch it.
+func (d *Device) strand(mr *MR) {
+	d.strandedMu.Lock()
+	defer d.strandedMu.Unlock()
+	d.stranded = append(d.stranded, mr)
+}

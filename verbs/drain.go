@@ -1,0 +1,114 @@
+package verbs
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/netverbs/netverbs/internal/abi"
+	"github.com/netverbs/netverbs/internal/provider"
+)
+
+// A marker is a request posted behind all others, only to be flushed. Polling
+// takes its completion out, so any goroutine may be the one to see it.
+type marker struct {
+	id   uint64
+	qp   *QP
+	seen context.CancelCauseFunc
+}
+
+var errDrained = errors.New("drained")
+
+// Drain moves the queue pair to [StateError], and parks until all its requests
+// have been polled. It polls the queue pair's CQs meanwhile, and hands each
+// completion, of whichever queue pair, to each, which may be nil. Other goroutines
+// may poll too. Receives of an SRQ are not waited for: see [EventQPLastReceive].
+func (qp *QP) Drain(ctx context.Context, each func(Completion)) error {
+	if qp.cachedState() == StateReset {
+		return opError("drain", qp.control(func() error { return nil }))
+	}
+	err := qp.drainQueue(ctx, qp.config.SendCQ, each, func(id uint64) error {
+		return qp.postOwn(provider.Send{ID: id, Opcode: abi.IB_UVERBS_WR_SEND, Flags: abi.IB_SEND_SIGNALED})
+	})
+	if err == nil && qp.config.SRQ == nil {
+		err = qp.drainQueue(ctx, qp.config.RecvCQ, each, func(id uint64) error {
+			_, err := qp.PostRecv(RecvRequest{ID: id})
+			return err
+		})
+	}
+	return opError("drain", err)
+}
+
+func (qp *QP) drainQueue(ctx context.Context, cq *CQ, each func(Completion), post func(id uint64) error) error {
+	waiting, seen := context.WithCancelCause(ctx)
+	defer seen(nil)
+	id := rand.Uint64()
+	cq.mu.Lock()
+	cq.markers = append(cq.markers, marker{id, qp, seen})
+	cq.mu.Unlock()
+
+	flush := func() error { return qp.control(func() error { return qp.modify(ToError{}) }) }
+	var batch [16]Completion
+	err := flush()
+	for posted := false; err == nil && waiting.Err() == nil; {
+		if !posted {
+			// If the queue is full, completions are on their way to make room.
+			if err = post(id); err == nil {
+				posted, err = true, flush() // Soft-RoCE flushes only during the move
+			}
+			if err != nil && !errors.Is(err, ErrQueueFull) {
+				break
+			}
+		}
+		var n int
+		n, err = cq.waitForDrain(waiting, batch[:], posted)
+		for i := 0; i < n && each != nil; i++ {
+			each(batch[i])
+		}
+	}
+	if cause := context.Cause(waiting); errors.Is(cause, errDrained) {
+		return nil
+	} else if errors.Is(cause, ErrClosed) {
+		return cause
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return err
+}
+
+// waitForDrain only polls while the marker is still to be posted, since another
+// goroutine may take the completions that make room for it.
+func (cq *CQ) waitForDrain(ctx context.Context, out []Completion, posted bool) (int, error) {
+	if posted {
+		return cq.Wait(ctx, out)
+	}
+	n, err := cq.Poll(out)
+	if n == 0 {
+		time.Sleep(100 * time.Microsecond)
+	}
+	return n, err
+}
+
+func (cq *CQ) takeMarker(c *provider.Completion) bool {
+	i := slices.IndexFunc(cq.markers, func(m marker) bool { return m.id == c.ID && uint32(m.qp.number) == c.QP })
+	if i >= 0 {
+		cq.markers[i].seen(errDrained)
+		cq.markers = slices.Delete(cq.markers, i, i+1)
+	}
+	return i >= 0
+}
+
+// abandonDrains ends the drains whose markers may never complete. The markers
+// stay listed, in case they do.
+func (qp *QP) abandonDrains(cause error) {
+	qp.withCQsLocked(func() {
+		for _, m := range slices.Concat(qp.config.SendCQ.markers, qp.config.RecvCQ.markers) {
+			if m.qp == qp {
+				m.seen(cause)
+			}
+		}
+	})
+}

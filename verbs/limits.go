@@ -1,0 +1,64 @@
+package verbs
+
+import (
+	"math"
+
+	"github.com/netverbs/netverbs/internal/abi"
+)
+
+// Limits is what a device offers (ibv_device_attr). What its provider here
+// cannot drive is reported as absent.
+type Limits struct {
+	VendorID, PartID, HardwareVersion uint32
+
+	MaxPDs, MaxMRs, MaxWindows, MaxCQs, MaxQPs, MaxSRQs, MaxAHs int
+
+	MaxMRSize       uint64
+	MaxCQDepth      int
+	MaxQueueDepth   int // of a queue pair's sends, or its receives
+	MaxSegments     int // in one request
+	MaxReadSegments int
+	MaxSRQDepth     int
+	MaxSRQSegments  int
+
+	// MaxReadDepth is how many READs and atomics a queue pair can have in flight,
+	// and MaxResponderDepth how many of its peer's it can serve.
+	MaxReadDepth, MaxResponderDepth int
+
+	MaxMulticastGroups int
+	CompletionVectors  int
+
+	Atomics    bool // OpCompareSwap and OpFetchAdd
+	Windows    bool // type 2 memory windows and OpInvalidate
+	ResizeCQ   bool
+	RNRRetries bool // a send to a peer with no receive posted is tried again
+}
+
+// Limits returns what the device offers (ibv_query_device).
+func (d *Device) Limits() Limits { return d.limits }
+
+func (d *Device) queryLimits() error {
+	a, err := d.file.QueryDevice()
+	features := d.driver.Features()
+	count := func(n uint32) int { return int(min(n, math.MaxInt32)) }
+	d.limits = Limits{
+		VendorID: a.VendorID, PartID: a.VendorPartID, HardwareVersion: a.HwVer,
+		MaxPDs: count(a.MaxPD), MaxMRs: count(a.MaxMR), MaxCQs: count(a.MaxCQ), MaxQPs: count(a.MaxQP),
+		MaxSRQs: count(a.MaxSRQ), MaxAHs: count(a.MaxAH),
+		MaxMRSize: a.MaxMRSize, MaxCQDepth: count(a.MaxCQE), MaxQueueDepth: count(a.MaxQPWR),
+		MaxSegments: count(a.MaxSGE), MaxReadSegments: count(a.MaxSGERd),
+		MaxSRQDepth: count(a.MaxSRQWR), MaxSRQSegments: count(a.MaxSRQSGE),
+		MaxReadDepth:       min(count(a.MaxQPInitRdAtom), math.MaxUint8),
+		MaxResponderDepth:  min(count(a.MaxQPRdAtom), math.MaxUint8),
+		MaxMulticastGroups: count(a.MaxMcastGrp),
+		CompletionVectors:  features.CompletionVectors,
+		Atomics:            a.AtomicCap != 0,
+		Windows:            features.Windows && a.MaxMW > 0,
+		ResizeCQ:           features.ResizeCQ,
+		RNRRetries:         a.DeviceCapFlags&abi.IB_UVERBS_DEVICE_RC_RNR_NAK_GEN != 0,
+	}
+	if d.limits.Windows {
+		d.limits.MaxWindows = count(a.MaxMW)
+	}
+	return err
+}

@@ -1,0 +1,150 @@
+package verbs
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"runtime"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/netverbs/netverbs/internal/abi"
+	"github.com/netverbs/netverbs/internal/uverbs"
+)
+
+// Access says what may be done to memory (ibv_access_flags). The local device
+// may always read it.
+type Access uint32
+
+// In a region, AccessRemoteWrite and AccessRemoteAtomic imply AccessLocalWrite.
+const (
+	AccessLocalWrite      Access = abi.IB_UVERBS_ACCESS_LOCAL_WRITE // receives, and the results of READs and atomics
+	AccessRemoteWrite     Access = abi.IB_UVERBS_ACCESS_REMOTE_WRITE
+	AccessRemoteRead      Access = abi.IB_UVERBS_ACCESS_REMOTE_READ
+	AccessRemoteAtomic    Access = abi.IB_UVERBS_ACCESS_REMOTE_ATOMIC
+	AccessBindWindow      Access = abi.IB_UVERBS_ACCESS_MW_BIND
+	AccessRelaxedOrdering Access = abi.IB_UVERBS_ACCESS_RELAXED_ORDERING // a hint; a write's bytes may land in any order
+
+	accessRemote = AccessRemoteWrite | AccessRemoteRead | AccessRemoteAtomic
+	accessAny    = accessRemote | AccessLocalWrite | AccessBindWindow | AccessRelaxedOrdering
+)
+
+func (a Access) check(allowed Access) error {
+	if extra := a &^ allowed; extra != 0 {
+		return invalid("Access has the bits %#x, which do not apply here", uint32(extra))
+	}
+	return nil
+}
+
+// An MR is a memory region (ibv_mr): memory that is pinned, and that the device
+// can reach. Each counts against RLIMIT_MEMLOCK in whole pages, even if it
+// overlaps another.
+type MR struct {
+	// Posting reads these; only closed ever changes.
+	pd       *PD
+	memory   []byte
+	address  uint64
+	localKey uint32
+	access   Access
+	closed   atomic.Bool
+
+	res       resource
+	handle    uverbs.Handle
+	remoteKey RemoteKey
+	pinner    runtime.Pinner
+}
+
+// Alloc registers size bytes of new, zeroed memory that start on a page. It is
+// on the Go heap, so slices of it stay valid after Close.
+func (pd *PD) Alloc(size int, access Access) (*MR, error) {
+	const largest = min(math.MaxInt/2, 1<<46) // make panics beyond the address space
+	if err := checkRange("the size", size, 1, int(min(largest, pd.device.limits.MaxMRSize))); err != nil {
+		return nil, opError("allocate memory", err)
+	}
+	page := os.Getpagesize()
+	memory := make([]byte, (size+page-1)/page*page)
+	if abi.Address(memory)%uint64(page) != 0 { // only if pages are larger than the heap's own
+		memory = make([]byte, len(memory)+page)
+		memory = memory[-abi.Address(memory)%uint64(page):]
+	}
+	return pd.Register(memory[:size:size], access)
+}
+
+// Register lets the device reach the caller's slice or mapping (ibv_reg_mr). A
+// slice is kept alive and in place until Close. A mapping must outlast the MR.
+// Over RLIMIT_MEMLOCK, the error matches [syscall.ENOMEM] and gives the figures.
+func (pd *PD) Register(memory []byte, access Access) (*MR, error) {
+	mr := &MR{pd: pd, memory: memory, access: access} // moves memory to the heap
+	mr.address = abi.Address(mr.memory)
+	return mr.register()
+}
+
+// RegisterAt is Register for memory that peers address from base, rather than by
+// its place in this process (ibv_reg_mr_iova). It adds to base, which must be a
+// multiple of the page size, the memory's offset within its first page.
+func (pd *PD) RegisterAt(memory []byte, base uint64, access Access) (*MR, error) {
+	page := uint64(os.Getpagesize())
+	if base%page != 0 || base+page+uint64(len(memory)) < base {
+		return nil, opError("register memory", invalid("the base %#x is not on a page, or too high", base))
+	}
+	mr := &MR{pd: pd, memory: memory, access: access}
+	mr.address = base + abi.Address(mr.memory)%page
+	return mr.register()
+}
+
+func (mr *MR) register() (*MR, error) {
+	if err := mr.res.create(kindMemory, mr.build, mr.destroy, &mr.pd.res); err != nil {
+		return nil, opError("register memory", err)
+	}
+	return mr, nil
+}
+
+func (mr *MR) build() error {
+	if len(mr.memory) == 0 {
+		return invalid("the memory is empty")
+	}
+	if err := mr.access.check(accessAny); err != nil {
+		return err
+	}
+	if mr.access&(AccessRemoteWrite|AccessRemoteAtomic) != 0 {
+		mr.access |= AccessLocalWrite
+	}
+	mr.pinner.Pin(&mr.memory[0])
+	resp, err := mr.pd.device.file.RegMR(mr.pd.handle, mr.memory, mr.address, uint32(mr.access))
+	if err != nil {
+		mr.pinner.Unpin()
+		if errors.Is(err, syscall.EFAULT) {
+			return fmt.Errorf("%w: the memory is not mapped, is read-only, or is of a file that cannot be pinned for writing", err)
+		}
+		page := os.Getpagesize()
+		return explainPinning(err, (int(mr.address%uint64(page))+len(mr.memory)+page-1)/page*page)
+	}
+	mr.handle, mr.localKey, mr.remoteKey = uverbs.Handle(resp.MRHandle), resp.Lkey, RemoteKey(resp.Rkey)
+	return nil
+}
+
+// Bytes returns the region's memory.
+func (mr *MR) Bytes() []byte { return mr.memory }
+
+// Access returns the access in force.
+func (mr *MR) Access() Access { return mr.access }
+
+// Remote returns what a peer needs to reach the whole region.
+func (mr *MR) Remote() RemoteRegion {
+	return RemoteRegion{Addr: mr.address, Length: uint64(len(mr.memory)), Key: mr.remoteKey}
+}
+
+// Close deregisters the memory (ibv_dereg_mr). Once it has returned nil, neither
+// the device nor a peer can touch the memory, and requests that name it fail.
+func (mr *MR) Close() error { return opError("close MR", mr.res.close()) }
+
+func (mr *MR) destroy() error {
+	mr.closed.Store(true)
+	if err := ignoreRemoval(mr.pd.device.file.DestroyMR(mr.handle)); err != nil {
+		mr.pd.device.strand(mr)
+		return err
+	}
+	mr.pinner.Unpin()
+	return nil
+}

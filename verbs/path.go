@@ -1,0 +1,75 @@
+package verbs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"syscall"
+
+	"github.com/netverbs/netverbs/internal/abi"
+)
+
+// A Path is the way to a peer's port (ibv_ah_attr). RoCE needs DestGID and
+// SourceGIDIndex; within an InfiniBand subnet, DestLID is enough.
+type Path struct {
+	Port int // the local one; by default the queue pair's, or else 1
+
+	DestLID        LID
+	ServiceLevel   uint8
+	SourcePathBits uint8
+	StaticRate     uint8 // enum ibv_rate; zero is the link's full rate
+
+	// If DestGID is zero, packets have no global header and these are ignored.
+	DestGID        GID
+	SourceGIDIndex int
+	FlowLabel      uint32
+	HopLimit       uint8 // default 64
+	TrafficClass   uint8
+}
+
+func (p *Path) isGlobal() bool { return p.DestGID != GID{} }
+
+func (p *Path) encode(d *Device, defaultPort int) (abi.QPDest, error) {
+	port := cmp.Or(p.Port, defaultPort)
+	dest := abi.QPDest{PortNum: uint8(port), DLID: uint16(p.DestLID), SL: p.ServiceLevel, SrcPathBits: p.SourcePathBits, StaticRate: p.StaticRate}
+	if p.isGlobal() {
+		dest.IsGlobal, dest.DGID, dest.SGIDIndex = 1, p.DestGID, uint8(p.SourceGIDIndex)
+		dest.FlowLabel, dest.HopLimit, dest.TrafficClass = p.FlowLabel, cmp.Or(p.HopLimit, 64), p.TrafficClass
+	}
+	return dest, cmp.Or(
+		checkRange("Path.Port", port, 1, d.info.Ports),
+		checkRange("Path.ServiceLevel", int(p.ServiceLevel), 0, 15),
+		checkRange("Path.SourceGIDIndex", p.SourceGIDIndex, 0, math.MaxUint8),
+		checkRange("Path.FlowLabel", int(p.FlowLabel), 0, 1<<20-1))
+}
+
+func pathOf(dest *abi.QPDest) Path {
+	path := Path{Port: int(dest.PortNum), DestLID: LID(dest.DLID), ServiceLevel: dest.SL, SourcePathBits: dest.SrcPathBits, StaticRate: dest.StaticRate}
+	if dest.IsGlobal != 0 {
+		path.DestGID, path.SourceGIDIndex = dest.DGID, int(dest.SGIDIndex)
+		path.FlowLabel, path.HopLimit, path.TrafficClass = dest.FlowLabel, dest.HopLimit, dest.TrafficClass
+	}
+	return path
+}
+
+// explainPath looks for what the kernel disliked, which it does not say.
+func (d *Device) explainPath(err error, dest *abi.QPDest) error {
+	port, portErr := d.port(int(dest.PortNum))
+	entries, gidErr := d.gids()
+	source := slices.IndexFunc(entries, func(e GIDEntry) bool { return e.Port == port.Number && e.Index == int(dest.SGIDIndex) })
+	switch to := GID(dest.DGID); {
+	case portErr != nil || gidErr != nil:
+	case dest.IsGlobal == 0 && port.NeedsGID:
+		return invalid("Path.DestGID is missing, and port %d needs one", port.Number)
+	case dest.IsGlobal == 0:
+	case source < 0:
+		return invalid("Path.SourceGIDIndex is %d, and port %d has no such GID", dest.SGIDIndex, port.Number)
+	case entries[source].Type == GIDRoCEv2 && entries[source].GID.Addr().Is4() != to.Addr().Is4():
+		return invalid("Path.DestGID %v and the source GID %v are of different IP versions", to, entries[source].GID)
+	case errors.Is(err, syscall.ETIMEDOUT), errors.Is(err, syscall.ENETUNREACH), errors.Is(err, syscall.EHOSTUNREACH):
+		return fmt.Errorf("cannot reach %v from %v: %w", to, entries[source].GID, err)
+	}
+	return err
+}

@@ -1,0 +1,203 @@
+package verbs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/netverbs/netverbs/internal/abi"
+	"github.com/netverbs/netverbs/internal/provider"
+	"github.com/netverbs/netverbs/internal/slots"
+	"github.com/netverbs/netverbs/internal/uverbs"
+)
+
+// A QPType is a queue pair's kind of service (ibv_qp_type).
+type QPType uint8
+
+const (
+	// RC is a reliable connection, and has every operation.
+	RC QPType = iota
+	// UC is an unreliable connection, with SEND and WRITE.
+	UC
+	// UD sends unreliable datagrams of up to one MTU, to any number of peers.
+	UD
+)
+
+// String returns the type's initials.
+func (t QPType) String() string { return nameOf([]string{"RC", "UC", "UD"}, "QP type", t) }
+
+// A QPNumber names a queue pair within its device. It has 24 bits.
+type QPNumber uint32
+
+// QPConfig describes a queue pair (ibv_qp_init_attr). Only SendCQ must be set.
+type QPConfig struct {
+	Type           QPType
+	SendCQ, RecvCQ *CQ  // RecvCQ defaults to SendCQ
+	SRQ            *SRQ // if set, receives come from there
+
+	SendDepth, RecvDepth       int // outstanding requests; default 63
+	SendSegments, RecvSegments int // in one request; default 1
+	MaxInline                  int // bytes of SendRequest.Inline
+
+	SignalAll bool // as if every send had the flag Signaled
+}
+
+// A QP is a queue pair (ibv_qp). It starts in [StateReset].
+type QP struct {
+	sendMu      sync.Mutex // before receives.mu
+	driver      provider.QP
+	request     provider.Send // scratch, so that the caller's requests do not escape
+	segments    []abi.SGE
+	inline      []byte
+	closed      bool
+	alwaysFlags SendFlags
+	ops         opSet
+
+	receives receiveQueue
+
+	// state is the last that we set or saw; the device may since have failed.
+	state atomic.Uint32
+
+	controlMu sync.Mutex // before sendMu; covers transitions and the next two
+	port      int
+	groups    map[multicastGroup]struct{}
+
+	res    resource
+	pd     *PD
+	config QPConfig
+	handle uverbs.Handle
+	number QPNumber
+	key    slots.Key
+}
+
+// NewQP makes a queue pair (ibv_create_qp).
+func (pd *PD) NewQP(config QPConfig) (*QP, error) {
+	qp := &QP{pd: pd, config: config}
+	err := qp.config.settle(pd)
+	if err == nil {
+		parents := []*resource{&pd.res, &qp.config.SendCQ.res, &qp.config.RecvCQ.res}
+		if config.SRQ != nil {
+			parents = append(parents, &config.SRQ.res)
+		}
+		err = qp.res.create(kindQP, qp.build, qp.destroy, parents...)
+	}
+	if err != nil {
+		return nil, opError("create QP", err)
+	}
+	return qp, nil
+}
+
+func (c *QPConfig) settle(pd *PD) error {
+	const defaultDepth = 63
+	c.RecvCQ = cmp.Or(c.RecvCQ, c.SendCQ)
+	switch {
+	case c.Type > UD:
+		return invalid("Type is %v", c.Type)
+	case c.SendCQ == nil:
+		return invalid("SendCQ is missing")
+	case c.SendCQ.device != pd.device || c.RecvCQ.device != pd.device || c.SRQ != nil && c.SRQ.pd.device != pd.device:
+		return invalid("SendCQ, RecvCQ or SRQ is of another Device")
+	case c.SRQ != nil && (c.RecvDepth != 0 || c.RecvSegments != 0):
+		return invalid("RecvDepth or RecvSegments is set beside SRQ")
+	case c.SRQ == nil:
+		c.RecvDepth, c.RecvSegments = cmp.Or(c.RecvDepth, defaultDepth), cmp.Or(c.RecvSegments, 1)
+	}
+	c.SendDepth, c.SendSegments = cmp.Or(c.SendDepth, defaultDepth), cmp.Or(c.SendSegments, 1)
+	limits := &pd.device.limits
+	return cmp.Or(
+		checkRange("SendDepth", c.SendDepth, 1, limits.MaxQueueDepth),
+		checkRange("RecvDepth", c.RecvDepth, 0, limits.MaxQueueDepth),
+		checkRange("SendSegments", c.SendSegments, 1, limits.MaxSegments),
+		checkRange("RecvSegments", c.RecvSegments, 0, limits.MaxSegments),
+		checkRange("MaxInline", c.MaxInline, 0, 1<<16))
+}
+
+func (qp *QP) params() provider.QPParams {
+	c := &qp.config
+	params := provider.QPParams{Sends: c.SendCQ.driver, Receives: c.RecvCQ.driver, QPParams: uverbs.QPParams{
+		Type: abi.IB_UVERBS_QPT_RC + uint8(c.Type), PD: qp.pd.handle, UserHandle: uint64(qp.key),
+		SendCQ: c.SendCQ.driver.Handle(), RecvCQ: c.RecvCQ.driver.Handle(),
+		Cap: abi.QPCap{
+			MaxSendWR: uint32(c.SendDepth), MaxRecvWR: uint32(c.RecvDepth),
+			MaxSendSGE: uint32(c.SendSegments), MaxRecvSGE: uint32(c.RecvSegments), MaxInlineData: uint32(c.MaxInline),
+		},
+	}}
+	if c.SRQ != nil {
+		params.Shared, params.SRQ, params.HasSRQ = c.SRQ.driver, c.SRQ.driver.Granted().Handle, true
+	}
+	return params
+}
+
+func (qp *QP) build() (err error) {
+	device, c := qp.pd.device, &qp.config
+	qp.key = device.events.subjects.Add(&Event{QP: qp})
+	if qp.driver, err = device.driver.CreateQP(qp.params()); err != nil {
+		device.events.subjects.Remove(qp.key)
+		if errors.Is(err, ErrInvalid) {
+			// No query tells the inline limit, nor how the sizes bound each other.
+			return fmt.Errorf("MaxInline %d with SendDepth %d and SendSegments %d may be too much for the device: %w",
+				c.MaxInline, c.SendDepth, c.SendSegments, err)
+		}
+		return explainPinning(err, 0)
+	}
+	granted := qp.driver.Granted()
+	qp.handle, qp.number = granted.Handle, QPNumber(granted.Number)
+	c.SendDepth, c.SendSegments, c.MaxInline = int(granted.Cap.MaxSendWR), int(granted.Cap.MaxSendSGE), int(granted.Cap.MaxInlineData)
+	qp.segments, qp.inline = make([]abi.SGE, c.SendSegments), make([]byte, c.MaxInline)
+	qp.ops = opsOf(c.Type, &device.limits)
+	if c.SignalAll {
+		qp.alwaysFlags = Signaled
+	}
+	if c.SRQ == nil {
+		c.RecvDepth, c.RecvSegments = int(granted.Cap.MaxRecvWR), int(granted.Cap.MaxRecvSGE)
+	}
+	qp.receives.init(qp.driver, qp.pd, c.RecvSegments)
+	qp.receives.refusal = qp.receiveRefusal(StateReset)
+	return nil
+}
+
+// Number returns the number by which peers address the queue pair.
+func (qp *QP) Number() QPNumber { return qp.number }
+
+// PD returns the queue pair's protection domain.
+func (qp *QP) PD() *PD { return qp.pd }
+
+// Config returns the settings in force, with the sizes really granted.
+func (qp *QP) Config() QPConfig { return qp.config }
+
+// Close frees the queue pair (ibv_destroy_qp). Once it has returned nil, the
+// device no longer touches the memory of its requests. They get no completions,
+// and those not yet polled may be dropped: call [QP.Drain] first to see them all.
+func (qp *QP) Close() error { return opError("close QP", qp.res.close()) }
+
+func (qp *QP) destroy() error {
+	qp.sendMu.Lock()
+	qp.closed = true
+	qp.sendMu.Unlock()
+	qp.receives.refuse(ErrClosed)
+	qp.pd.device.events.subjects.Remove(qp.key)
+	qp.abandonDrains(ErrClosed)
+
+	err := qp.detachAll()
+	if destroyErr := ignoreRemoval(qp.driver.Destroy()); destroyErr != nil {
+		return errors.Join(err, destroyErr) // the device may still use the rings
+	}
+	qp.withCQsLocked(qp.driver.Release)
+	return errors.Join(err, qp.driver.Free())
+}
+
+func (qp *QP) withCQsLocked(do func()) {
+	first, second := qp.config.SendCQ, qp.config.RecvCQ
+	if second.key < first.key {
+		first, second = second, first
+	}
+	first.mu.Lock()
+	defer first.mu.Unlock()
+	if second != first {
+		second.mu.Lock()
+		defer second.mu.Unlock()
+	}
+	do()
+}

@@ -1,0 +1,115 @@
+package verbs
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+)
+
+// A kind orders siblings for closing: what uses a thing goes before it.
+type kind uint8
+
+const (
+	kindQP kind = iota
+	kindWindow
+	kindMemory // and address handles, and shared receive queues
+	kindPD
+	kindCQ
+	kindChannel
+)
+
+// A resource is an object's place in the tree of what depends on what. It keeps
+// control commands from running beside the object's destruction.
+type resource struct {
+	kind    kind
+	destroy func() error // runs once, after the children's
+
+	commands sync.WaitGroup // between enter and leave
+	closed   sync.Once
+
+	mu       sync.Mutex
+	closing  bool
+	parents  []*resource
+	children map[*resource]struct{}
+}
+
+// enter holds off close until leave. It never waits.
+func (r *resource) enter() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closing {
+		return ErrClosed
+	}
+	r.commands.Add(1)
+	return nil
+}
+
+func (r *resource) leave() { r.commands.Done() }
+
+// using runs command while none of the resources can be destroyed.
+func using(command func() error, resources ...*resource) error {
+	for _, r := range resources {
+		if err := r.enter(); err != nil {
+			return err
+		}
+		defer r.leave()
+	}
+	return command()
+}
+
+// create runs build, and on success makes r a child of each parent.
+func (r *resource) create(k kind, build, destroy func() error, parents ...*resource) error {
+	r.kind, r.destroy = k, destroy
+	return using(func() error {
+		err := build()
+		if err == nil {
+			r.setParents(parents...)
+		}
+		return err
+	}, parents...)
+}
+
+// setParents replaces r's parents. The caller has entered the new ones.
+func (r *resource) setParents(parents ...*resource) {
+	r.mu.Lock() // a child's lock comes before a parent's
+	defer r.mu.Unlock()
+	for _, parent := range r.parents {
+		if !slices.Contains(parents, parent) {
+			parent.mu.Lock()
+			delete(parent.children, r)
+			parent.mu.Unlock()
+		}
+	}
+	r.parents = append(r.parents[:0], parents...)
+	for _, parent := range parents {
+		parent.mu.Lock()
+		if parent.children == nil {
+			parent.children = make(map[*resource]struct{})
+		}
+		parent.children[r] = struct{}{}
+		parent.mu.Unlock()
+	}
+}
+
+// close returns once r is destroyed. Only the call that did it sees an error.
+func (r *resource) close() (err error) {
+	r.closed.Do(func() {
+		r.mu.Lock()
+		r.closing = true
+		r.mu.Unlock()
+		r.commands.Wait()
+
+		r.mu.Lock()
+		children := slices.Collect(maps.Keys(r.children))
+		r.mu.Unlock()
+		slices.SortFunc(children, func(a, b *resource) int { return cmp.Compare(a.kind, b.kind) })
+		for _, child := range children {
+			err = errors.Join(err, child.close())
+		}
+		err = errors.Join(err, ignoreRemoval(r.destroy()))
+		r.setParents()
+	})
+	return err
+}

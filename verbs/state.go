@@ -1,0 +1,173 @@
+package verbs
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/netverbs/netverbs/internal/abi"
+)
+
+// A QPState is a stage of a queue pair's life (ibv_qp_state).
+type QPState uint8
+
+// A queue pair enters the last two by itself, when a request fails.
+const (
+	StateReset     QPState = abi.IB_QPS_RESET
+	StateInit      QPState = abi.IB_QPS_INIT
+	StateRTR       QPState = abi.IB_QPS_RTR // ready to receive
+	StateRTS       QPState = abi.IB_QPS_RTS // ready to send
+	StateSendError QPState = abi.IB_QPS_SQE // a UC or UD queue pair still receives
+	StateError     QPState = abi.IB_QPS_ERR
+)
+
+// String returns the state's usual short name.
+func (s QPState) String() string {
+	return nameOf([]string{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"}, "state", s)
+}
+
+func (s QPState) leadsTo(next QPState) bool {
+	switch next {
+	case StateInit:
+		return s == StateReset || s == StateInit
+	case StateRTR:
+		return s == StateInit
+	case StateRTS:
+		return s == StateRTR || s == StateSendError
+	case StateError:
+		return s != StateReset
+	default:
+		return true
+	}
+}
+
+// Modify moves the queue pair to another state (ibv_modify_qp). On RoCE, ToRTR
+// first looks for the next hop, which can take a second.
+func (qp *QP) Modify(t Transition) error {
+	if t == nil {
+		return opError("modify QP", invalid("the Transition is nil"))
+	}
+	if err := qp.control(func() error { return qp.modify(t) }); err != nil {
+		return opError("move QP to "+t.target().String(), err)
+	}
+	return nil
+}
+
+// control runs one of the queue pair's commands at a time.
+func (qp *QP) control(command func() error) error {
+	return using(func() error {
+		qp.controlMu.Lock()
+		defer qp.controlMu.Unlock()
+		return command()
+	}, &qp.res)
+}
+
+func (qp *QP) cachedState() QPState { return QPState(qp.state.Load()) }
+
+func (qp *QP) modify(t Transition) error {
+	next := t.target()
+	if !qp.cachedState().leadsTo(next) {
+		if err := qp.checkTransition(next); err != nil {
+			return err
+		}
+	}
+	req := abi.ModifyQP{QPHandle: uint32(qp.handle), AttrMask: abi.IB_QP_STATE, QPState: uint8(next)}
+	if err := t.encode(qp, &req); err != nil {
+		return err
+	}
+	if next == StateReset {
+		return qp.reset(&req)
+	}
+	if err := qp.pd.device.file.ModifyQP(&req); err != nil {
+		return qp.explainModify(err, &req)
+	}
+	if next == StateInit {
+		qp.port = int(req.PortNum)
+		qp.receives.refuse(qp.receiveRefusal(next))
+	}
+	qp.state.Store(uint32(next))
+	return nil
+}
+
+// checkTransition asks the kernel, since the device may have changed the state.
+func (qp *QP) checkTransition(next QPState) error {
+	if _, err := qp.query(); err != nil {
+		return err
+	}
+	if state := qp.cachedState(); !state.leadsTo(next) {
+		return invalid("a queue pair cannot go from %v to %v; the order is RESET, INIT, RTR, RTS", state, next)
+	}
+	return nil
+}
+
+func (qp *QP) explainModify(err error, req *abi.ModifyQP) error {
+	device := qp.pd.device
+	if illegal := qp.checkTransition(QPState(req.QPState)); errors.Is(illegal, ErrInvalid) {
+		return illegal
+	}
+	if req.AttrMask&abi.IB_QP_AV != 0 {
+		port, portErr := device.port(qp.port)
+		if portErr == nil && mtuOf(req.PathMTU) > port.MaxMTU {
+			return fmt.Errorf("MTU is %d, and the port's limit is %d: %w", mtuOf(req.PathMTU), port.MaxMTU, err)
+		}
+		return device.explainPath(err, &req.Dest)
+	}
+	if req.AttrMask&abi.IB_QP_PKEY_INDEX != 0 {
+		if port, portErr := device.port(int(req.PortNum)); portErr == nil && int(req.PkeyIndex) >= port.PKeySlots {
+			return checkRange("PKeyIndex", int(req.PkeyIndex), 0, port.PKeySlots-1)
+		}
+	}
+	return err
+}
+
+// reset keeps posting out of the rings while the kernel and the provider clear them.
+func (qp *QP) reset(req *abi.ModifyQP) error {
+	qp.sendMu.Lock()
+	defer qp.sendMu.Unlock()
+	qp.receives.mu.Lock()
+	defer qp.receives.mu.Unlock()
+	if err := qp.pd.device.file.ModifyQP(req); err != nil {
+		return err
+	}
+	qp.withCQsLocked(qp.driver.Reset)
+	qp.abandonDrains(errDrained)
+	qp.receives.refusal = qp.receiveRefusal(StateReset)
+	qp.state.Store(uint32(StateReset))
+	return nil
+}
+
+// QPAttributes is a queue pair's state and the settings in force (ibv_qp_attr).
+// Those of transitions that it has not made mean nothing.
+type QPAttributes struct {
+	State QPState
+	Init  ToInit
+	RTR   ToRTR
+	RTS   ToRTS
+}
+
+// Query asks the device for the queue pair's attributes (ibv_query_qp).
+func (qp *QP) Query() (QPAttributes, error) {
+	var a abi.QueryQPResp
+	if err := qp.control(func() (err error) { a, err = qp.query(); return err }); err != nil {
+		return QPAttributes{}, opError("query QP", err)
+	}
+	return QPAttributes{
+		State: QPState(a.QPState),
+		Init:  ToInit{Port: int(a.PortNum), PKeyIndex: int(a.PkeyIndex), Access: Access(a.QPAccessFlags) & accessRemote, QKey: QKey(a.Qkey)},
+		RTR: ToRTR{
+			Path: pathOf(&a.Dest), MTU: mtuOf(a.PathMTU), RemoteQP: QPNumber(a.DestQPNum), ReceivePSN: PSN(a.RQPSN),
+			ResponderDepth: countOf(a.MaxDestRdAtomic), RNRDelay: abi.RNRDelay(a.MinRnrTimer),
+		},
+		RTS: ToRTS{
+			SendPSN: PSN(a.SQPSN), AckTimeout: ackTimeoutOf(a.Timeout),
+			Retries: countOf(a.RetryCnt), RNRRetries: countOf(a.RnrRetry), ReadDepth: countOf(a.MaxRdAtomic),
+		},
+	}, nil
+}
+
+func (qp *QP) query() (abi.QueryQPResp, error) {
+	resp, err := qp.pd.device.file.QueryQP(qp.handle)
+	if err == nil {
+		qp.state.Store(uint32(resp.QPState))
+	}
+	return resp, err
+}

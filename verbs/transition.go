@@ -1,0 +1,161 @@
+package verbs
+
+import (
+	"cmp"
+	"math"
+	"time"
+
+	"github.com/netverbs/netverbs/internal/abi"
+)
+
+// None, in a transition's count or timeout, asks for none, since zero asks for the default.
+const None = -1
+
+// RetryForever is the retry count that sets no limit on RNRRetries. Soft-RoCE
+// takes it so for Retries too.
+const RetryForever = 7
+
+// A PSN is a packet sequence number. It has 24 bits.
+type PSN uint32
+
+// A Transition is a [ToInit], [ToRTR], [ToRTS], [ToError] or [ToReset]. The first
+// three, in that order, make a queue pair ready. Fields that do not apply to the
+// queue pair's type are ignored.
+type Transition interface {
+	target() QPState
+	encode(qp *QP, req *abi.ModifyQP) error
+}
+
+// ToInit lets receives be posted. It can be repeated.
+type ToInit struct {
+	Port      int // default 1
+	PKeyIndex int
+	Access    Access // what the peer may do, if a region allows it too (RC, UC)
+	QKey      QKey   // (UD)
+}
+
+// ToRTR names the peer, and starts receiving. For UD all is ignored.
+type ToRTR struct {
+	Path       Path
+	MTU        MTU // the same at both ends; by default the port's
+	RemoteQP   QPNumber
+	ReceivePSN PSN // the peer's SendPSN
+
+	// ResponderDepth is how many of the peer's READs and atomics can be in flight.
+	// Default: the device's limit. (RC)
+	ResponderDepth int
+	// RNRDelay is how long the peer waits when it finds no receive posted, rounded
+	// up to a step between 10 µs and 655 ms. Default: 640 µs. (RC)
+	RNRDelay time.Duration
+}
+
+// ToRTS starts sending. It also revives a queue pair in [StateSendError].
+type ToRTS struct {
+	SendPSN PSN
+
+	// The rest is for RC.
+
+	// AckTimeout is the wait before each of Retries, rounded up to 4.096 µs times a
+	// power of two. Default: 67 ms.
+	AckTimeout time.Duration
+	Retries    int // default 6
+	RNRRetries int // when the peer has no receive posted; default RetryForever
+	// ReadDepth is how many READs and atomics can be in flight. It must not exceed
+	// the peer's ResponderDepth. Default: the device's limit.
+	ReadDepth int
+}
+
+// ToError stops the queue pair. Its requests complete with [StatusFlushed].
+type ToError struct{}
+
+// ToReset drops all requests and settings, so that the queue pair can be used
+// again. Its unpolled completions may be dropped too.
+type ToReset struct{}
+
+func (ToInit) target() QPState  { return StateInit }
+func (ToRTR) target() QPState   { return StateRTR }
+func (ToRTS) target() QPState   { return StateRTS }
+func (ToError) target() QPState { return StateError }
+func (ToReset) target() QPState { return StateReset }
+
+func (ToError) encode(*QP, *abi.ModifyQP) error { return nil }
+func (ToReset) encode(*QP, *abi.ModifyQP) error { return nil }
+
+func (t ToInit) encode(qp *QP, req *abi.ModifyQP) error {
+	port := cmp.Or(t.Port, 1)
+	req.AttrMask |= abi.IB_QP_PKEY_INDEX | abi.IB_QP_PORT
+	req.PortNum, req.PkeyIndex = uint8(port), uint16(t.PKeyIndex)
+	if qp.config.Type == UD {
+		req.AttrMask |= abi.IB_QP_QKEY
+		req.Qkey = uint32(t.QKey)
+	} else {
+		req.AttrMask |= abi.IB_QP_ACCESS_FLAGS
+		req.QPAccessFlags = uint32(t.Access & accessRemote)
+	}
+	return cmp.Or(
+		checkRange("Port", port, 1, qp.pd.device.info.Ports),
+		checkRange("PKeyIndex", t.PKeyIndex, 0, math.MaxUint16),
+		t.Access.check(accessAny))
+}
+
+func (t ToRTR) encode(qp *QP, req *abi.ModifyQP) (err error) {
+	if qp.config.Type == UD {
+		return nil
+	}
+	device := qp.pd.device
+	if req.Dest, err = t.Path.encode(device, qp.port); err != nil {
+		return err
+	}
+	if int(req.Dest.PortNum) != qp.port {
+		return invalid("Path.Port is %d, and the queue pair is on port %d", req.Dest.PortNum, qp.port)
+	}
+	if t.MTU == 0 {
+		port, err := device.port(qp.port)
+		if err != nil {
+			return err
+		}
+		t.MTU = port.MTU
+	}
+	if req.PathMTU, err = t.MTU.code(); err != nil {
+		return err
+	}
+	req.AttrMask |= abi.IB_QP_AV | abi.IB_QP_PATH_MTU | abi.IB_QP_DEST_QPN | abi.IB_QP_RQ_PSN
+	req.DestQPNum, req.RQPSN = uint32(t.RemoteQP), uint32(t.ReceivePSN)
+	err = cmp.Or(checkRange("RemoteQP", int(t.RemoteQP), 1, maxQPNumber), t.ReceivePSN.check("ReceivePSN"))
+	if qp.config.Type == UC {
+		return err
+	}
+	req.AttrMask |= abi.IB_QP_MAX_DEST_RD_ATOMIC | abi.IB_QP_MIN_RNR_TIMER
+	limit := device.limits.MaxResponderDepth
+	return cmp.Or(err,
+		encodeCount(&req.MaxDestRdAtomic, "ResponderDepth", t.ResponderDepth, limit, limit),
+		encodeRNRDelay(&req.MinRnrTimer, t.RNRDelay))
+}
+
+func (t ToRTS) encode(qp *QP, req *abi.ModifyQP) error {
+	if qp.cachedState() == StateSendError {
+		return nil
+	}
+	req.AttrMask |= abi.IB_QP_SQ_PSN
+	req.SQPSN = uint32(t.SendPSN)
+	if qp.config.Type != RC {
+		return t.SendPSN.check("SendPSN")
+	}
+	req.AttrMask |= abi.IB_QP_TIMEOUT | abi.IB_QP_RETRY_CNT | abi.IB_QP_RNR_RETRY | abi.IB_QP_MAX_QP_RD_ATOMIC
+	limit := qp.pd.device.limits.MaxReadDepth
+	return cmp.Or(
+		t.SendPSN.check("SendPSN"),
+		encodeAckTimeout(&req.Timeout, t.AckTimeout),
+		encodeCount(&req.RetryCnt, "Retries", t.Retries, RetryForever-1, RetryForever),
+		encodeCount(&req.RnrRetry, "RNRRetries", t.RNRRetries, RetryForever, RetryForever),
+		encodeCount(&req.MaxRdAtomic, "ReadDepth", t.ReadDepth, limit, limit))
+}
+
+func (p PSN) check(name string) error { return checkRange(name, int(p), 0, 1<<24-1) }
+
+func encodeCount(field *uint8, name string, count, byDefault, limit int) error {
+	*field = uint8(max(0, cmp.Or(count, byDefault)))
+	return checkRange(name, count, None, limit)
+}
+
+func countOf(field uint8) int { return cmp.Or(int(field), None) }

@@ -1,0 +1,154 @@
+package verbs
+
+import (
+	"context"
+	"time"
+
+	"github.com/netverbs/netverbs/internal/spin"
+)
+
+// A WaitMode says how to wait for a completion.
+//
+// A goroutine spins only while another of the GOMAXPROCS processors is not
+// spinning, since Go looks at the network only from an idle one.
+type WaitMode uint8
+
+const (
+	// Park arms the queue and parks the goroutine. It uses no CPU while idle.
+	Park WaitMode = iota
+	// SpinThenPark polls for a while first, and less often while that does not pay.
+	SpinThenPark
+	// PollOnly never arms, so the device raises no interrupts. After spinning, it
+	// sleeps for up to a millisecond between polls.
+	PollOnly
+)
+
+// String returns "park", "spin" or "poll".
+func (m WaitMode) String() string { return nameOf([]string{"park", "spin", "poll"}, "wait mode", m) }
+
+// DefaultSpin returns how long the mode spins unless told otherwise.
+func (m WaitMode) DefaultSpin() time.Duration {
+	switch m {
+	case SpinThenPark:
+		return 50 * time.Microsecond
+	case PollOnly:
+		return 10 * time.Millisecond
+	default:
+		return 0
+	}
+}
+
+const (
+	notArmed = iota
+	armedForSolicited
+	armedForAll
+)
+
+// Wait is [CQ.Poll] that waits, in the queue's mode, for at least one completion.
+// It returns what is already there even if ctx has ended. Concurrent Waits each
+// get different completions.
+func (cq *CQ) Wait(ctx context.Context, out []Completion) (int, error) {
+	if len(out) == 0 {
+		return 0, opError("wait", invalid("there is no room for a completion"))
+	}
+	var n int
+	var err error
+	polled := func() bool {
+		n, err = cq.Poll(out)
+		return n > 0 || err != nil
+	}
+	switch {
+	case polled():
+	case cq.config.Mode == PollOnly:
+		done := ctx.Done()
+		spin.Poll(cq.config.Spin, func() bool { return polled() || done != nil && ctx.Err() != nil })
+		if n == 0 && err == nil {
+			err = opError("wait", ctx.Err())
+		}
+	case cq.config.Mode == SpinThenPark && cq.backoff.Until(cq.config.Spin, polled):
+	default:
+		n, err = cq.park(ctx, out)
+		err = opError("wait", err)
+	}
+	return n, err
+}
+
+func (cq *CQ) park(ctx context.Context, out []Completion) (int, error) {
+	if err := cq.waiter.take(ctx); err != nil {
+		return 0, err
+	}
+	defer cq.waiter.release()
+	for {
+		// Arming ignores what is already queued, so a poll must follow it.
+		cq.mu.Lock()
+		n, err := 0, cq.armLocked(armedForAll)
+		if err == nil {
+			n, err = cq.pollLocked(out)
+		}
+		cq.mu.Unlock()
+		if n > 0 || err != nil {
+			return n, err
+		}
+		waitErr := cq.channel.await(ctx, &cq.waiter, func() bool { return cq.armed.Load() == notArmed })
+
+		cq.mu.Lock()
+		n, err = cq.pollLocked(out)
+		cq.mu.Unlock()
+		if n > 0 || err != nil {
+			return n, err
+		}
+		if waitErr != nil {
+			return 0, waitErr
+		}
+	}
+}
+
+// Arm asks that the channel's [CompChannel.Wait] return this queue, once, when
+// its next completion comes (ibv_req_notify_cq). Completions that are already
+// queued do not count, so poll after arming. [CQ.Wait] needs none of this.
+func (cq *CQ) Arm() error { return cq.arm(armedForAll) }
+
+// ArmSolicited is [CQ.Arm] for the next failure, or the next receive of a message
+// that was sent with [Solicited]. A [CQ.Wait] that parks widens it to any completion.
+func (cq *CQ) ArmSolicited() error { return cq.arm(armedForSolicited) }
+
+func (cq *CQ) arm(level uint32) error {
+	if cq.config.Channel == nil {
+		return opError("arm", invalid("the CQ was made with no Channel"))
+	}
+	cq.mu.Lock()
+	err := cq.armLocked(level)
+	cq.wanted = cq.wanted || err == nil
+	cq.mu.Unlock()
+	return opError("arm", err)
+}
+
+// armLocked skips the device while an arming stands. If that one has fired, its
+// event is still to be read, and will wake the caller.
+func (cq *CQ) armLocked(level uint32) error {
+	if cq.err != nil || cq.armed.Load() >= level {
+		return cq.err
+	}
+	err := cq.driver.Arm(level == armedForSolicited)
+	if err == nil {
+		cq.armed.Store(level)
+	}
+	return err
+}
+
+// eventRead runs on whichever waiter is reading the channel.
+func (cq *CQ) eventRead() {
+	cq.mu.Lock()
+	if cq.err == nil {
+		cq.driver.EventRead()
+	}
+	cq.armed.Store(notArmed)
+	wanted := cq.wanted
+	cq.wanted = false
+	cq.mu.Unlock()
+
+	if wanted {
+		cq.channel.addReady(cq)
+	}
+	cq.channel.wakeFollower(&cq.waiter)
+}
