@@ -1,0 +1,63 @@
+package cm
+
+import (
+	"cmp"
+
+	"github.com/netverbs/netverbs/internal/abi"
+	"github.com/netverbs/netverbs/verbs"
+)
+
+// These functions turn the kernel's answers into transitions. They know nothing
+// of the link layer.
+
+const remoteAccess = verbs.AccessRemoteWrite | verbs.AccessRemoteRead | verbs.AccessRemoteAtomic
+
+func toInit(a *abi.QPAttr) verbs.ToInit {
+	return verbs.ToInit{
+		Port: int(a.PortNum), PKeyIndex: int(a.PkeyIndex),
+		Access: verbs.Access(a.QPAccessFlags) & remoteAccess, QKey: verbs.QKey(a.Qkey),
+	}
+}
+
+func toRTR(a *abi.QPAttr) verbs.ToRTR {
+	rtr := verbs.ToRTR{
+		Path: pathOf(&a.AHAttr), MTU: mtuOf(a.PathMTU),
+		RemoteQP: verbs.QPNumber(a.DestQPNum), ReceivePSN: verbs.PSN(a.RQPSN & psnMask),
+		ResponderDepth: countOf(a.MaxDestRdAtomic),
+	}
+	// Zero is the kernel's "not set", and would cost 655 ms a retry.
+	if a.MinRnrTimer != 0 {
+		rtr.RNRDelay = abi.RNRDelay(a.MinRnrTimer)
+	}
+	return rtr
+}
+
+func toRTS(a *abi.QPAttr) verbs.ToRTS {
+	return verbs.ToRTS{
+		SendPSN: verbs.PSN(a.SQPSN & psnMask), AckTimeout: cmp.Or(abi.AckTimeout(a.Timeout), verbs.None),
+		Retries: countOf(a.RetryCnt), RNRRetries: countOf(a.RnrRetry), ReadDepth: countOf(a.MaxRdAtomic),
+	}
+}
+
+// psnMask is the part of a sequence number that travels.
+const psnMask = 1<<24 - 1
+
+func pathOf(a *abi.AHAttr) verbs.Path {
+	path := verbs.Path{
+		Port: int(a.PortNum), DestLID: verbs.LID(a.DLID), ServiceLevel: a.SL,
+		SourcePathBits: a.SrcPathBits, StaticRate: a.StaticRate,
+	}
+	if a.IsGlobal != 0 {
+		path.DestGID, path.SourceGIDIndex = a.GRH.DGID, int(a.GRH.SGIDIndex)
+		path.FlowLabel, path.TrafficClass = a.GRH.FlowLabel, a.GRH.TrafficClass
+		path.HopLimit = max(1, a.GRH.HopLimit) // both mean "no router", but verbs takes 0 for the default
+	}
+	return path
+}
+
+func mtuOf(code uint32) verbs.MTU {
+	if code == 0 {
+		return 0
+	}
+	return 128 << code
+}

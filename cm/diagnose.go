@@ -1,0 +1,101 @@
+package cm
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"syscall"
+
+	"github.com/netverbs/netverbs/internal/abi"
+	"github.com/netverbs/netverbs/internal/ucma"
+	"github.com/netverbs/netverbs/verbs"
+)
+
+const addDeviceHint = "`rdma link` lists the devices, and `rdma link add rxe0 type rxe netdev eth0` adds a Soft-RoCE one"
+
+var (
+	errLoopback = fmt.Errorf("%w: the loopback interface has none; use the address of an interface that has one (%s)",
+		verbs.ErrNoDevice, addDeviceHint)
+
+	errNoServedAddress = fmt.Errorf("%w: no address in this network namespace is on an interface that has one; "+
+		"a container needs the host's network or a device of its own (%s)", verbs.ErrNoDevice, addDeviceHint)
+)
+
+// explainOpen says what to do if err is from opening the device.
+func explainOpen(err error) error {
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENODEV):
+		return fmt.Errorf("%w: %w; run `modprobe rdma_ucm`, or pass /dev/infiniband into the container", verbs.ErrNoDevice, err)
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("%w; this user needs to read and write it (its usual mode is 0666), "+
+			"and a container must be allowed the device", err)
+	}
+	return err
+}
+
+// explainBind takes apart the many meanings of the kernel's errno.
+func (c *Channel) explainBind(err error, local ucma.Address) error {
+	switch {
+	case errors.Is(err, syscall.EACCES):
+		return fmt.Errorf("%w: ports below 1024 need CAP_NET_BIND_SERVICE", err)
+	case errors.Is(err, syscall.ENODEV):
+		return fmt.Errorf("%w on the interface of %v (%w); %s", verbs.ErrNoDevice, local.Addr(), err, addDeviceHint)
+	case !errors.Is(err, syscall.EADDRNOTAVAIL):
+		return err
+	case !local.Addr().IsUnspecified() && !c.canBind(local):
+		return c.explainUnserved(fmt.Errorf("%v is not a local address: %w", local.Addr(), err))
+	case local.Port() == 0:
+		return fmt.Errorf("every port in net.ipv4.ip_local_port_range is taken: %w", err)
+	}
+	return syscall.EADDRINUSE // what the kernel means when either side of a clash is a wildcard
+}
+
+// explainResolve does the same for a remote address.
+func (c *Channel) explainResolve(err error, remote netip.Addr) error {
+	switch {
+	case errors.Is(err, syscall.ETIMEDOUT):
+		return fmt.Errorf("no answer to address resolution: %w (%w)", syscall.EHOSTUNREACH, err)
+	case !errors.Is(err, syscall.ENODEV) && !errors.Is(err, syscall.ENETUNREACH) && !errors.Is(err, syscall.EADDRNOTAVAIL):
+		return err
+	case remote.IsLoopback() || remote.IsUnspecified():
+		return fmt.Errorf("%w: %w", err, errLoopback)
+	case errors.Is(err, syscall.ENODEV):
+		return fmt.Errorf("%w on the interface that leads there, in this network namespace (%w); %s",
+			verbs.ErrNoDevice, err, addDeviceHint)
+	}
+	return c.explainUnserved(err)
+}
+
+// explainUnserved adds the deeper cause, if no address at all would have worked.
+func (c *Channel) explainUnserved(err error) error {
+	if c.hasServedAddress() {
+		return err
+	}
+	return fmt.Errorf("%w: %w", err, errNoServedAddress)
+}
+
+// hasServedAddress is false if no local address has an RDMA device. The list of
+// devices cannot tell, since it shows those of other network namespaces too.
+func (c *Channel) hasServedAddress() bool {
+	for iface, addr := range localAddresses() {
+		local := ucma.Address{AddrPort: netip.AddrPortFrom(addr, 0), Scope: uint32(iface.Index)}
+		if !addr.IsLoopback() && c.canBind(local) {
+			return true
+		}
+	}
+	return false
+}
+
+// canBind tries the address with any port. It is true if it cannot tell.
+func (c *Channel) canBind(local ucma.Address) bool {
+	// This port space is the least likely to be out of ports.
+	probe, err := c.file.CreateID(abi.RDMA_PS_IPOIB)
+	if err != nil {
+		return true
+	}
+	local.AddrPort = netip.AddrPortFrom(local.Addr(), 0)
+	err = probe.Bind(local)
+	_ = probe.Destroy() // fails only once the channel is lost, which the next command reports
+	return !errors.Is(err, syscall.ENODEV) && !errors.Is(err, syscall.EADDRNOTAVAIL)
+}

@@ -1,0 +1,35 @@
+package cm
+
+import (
+	"fmt"
+	"syscall"
+)
+
+// Disconnect moves the queue pair to the error state, ends [ID.Context] with
+// [ErrDisconnected] and tells the peer (rdma_disconnect). It does not wait: the
+// peer's answer is an [EventDisconnected]. Until that comes, or Close, the kernel
+// repeats the message. If the connection is already over it does nothing.
+func (id *ID) Disconnect() error { return opError("disconnect from", id.remote, id.disconnect()) }
+
+func (id *ID) disconnect() error {
+	id.mu.Lock()
+	closed, state := id.closed, id.state
+	connected := id.config.PortSpace == Connected && (state == stateAccepting || state == stateEstablished)
+	ended := connected && id.endLocked(ErrDisconnected)
+	id.mu.Unlock()
+	switch {
+	case closed:
+		return ErrClosed
+	case !connected:
+		return fmt.Errorf("the id has no connection: %w", syscall.ENOTCONN)
+	}
+	id.finish()
+	if !ended {
+		return nil
+	}
+	// Until the confirmation comes, the kernel can only reject.
+	if state == stateAccepting && id.kernel.Reject(nil) == nil {
+		return nil
+	}
+	return commandError(id.kernel.Disconnect())
+}

@@ -1,0 +1,168 @@
+package cm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/netip"
+	"sync"
+
+	"github.com/netverbs/netverbs/internal/abi"
+	"github.com/netverbs/netverbs/internal/ucma"
+)
+
+// A Listener receives connection requests.
+type Listener struct {
+	channel   *Channel
+	kernel    *ucma.ID
+	config    Config
+	addr      netip.AddrPort
+	closeOnce sync.Once
+
+	mu      monitor
+	pending []request
+	cause   error // why Next fails
+}
+
+type request struct {
+	kernel *ucma.ID
+	peer   Params
+}
+
+// Listen listens on a local address (rdma_bind_addr, rdma_listen). Port 0 picks
+// a free one; RDMA's ports are apart from TCP's and UDP's.
+//
+// A wildcard serves every device, those added later too. [::], or no address,
+// takes IPv4 as well unless [Config.V6Only] is set, whatever the system's
+// default. The error matches [syscall.EADDRINUSE] if the port is taken, and
+// [verbs.ErrNoDevice] if no device serves the address. That includes loopback
+// addresses, which the kernel would treat as wildcards.
+func (c *Channel) Listen(local netip.AddrPort, config Config) (*Listener, error) {
+	if !local.Addr().IsValid() {
+		local = netip.AddrPortFrom(netip.IPv6Unspecified(), local.Port())
+	}
+	kernel, err := c.createID(config)
+	if err != nil {
+		return nil, opError("listen on", local, err)
+	}
+	l := &Listener{channel: c, kernel: kernel, config: config}
+	if err := l.listen(local); err != nil {
+		return nil, opError("listen on", local, errors.Join(commandError(err), l.close(err)))
+	}
+	return l, nil
+}
+
+func (l *Listener) listen(local netip.AddrPort) error {
+	if err := l.channel.register(l.kernel.UID, l); err != nil {
+		return err
+	}
+	addr := local.Addr().Unmap()
+	if addr.Is6() {
+		// A specific address shares its port with IPv4 listeners.
+		if err := l.kernel.SetFlag(abi.RDMA_OPTION_ID_AFONLY, l.config.V6Only || !addr.IsUnspecified()); err != nil {
+			return err
+		}
+	}
+	if addr.IsUnspecified() && !l.channel.hasServedAddress() {
+		return errNoServedAddress
+	}
+	if err := l.channel.bind(l.kernel, local); err != nil {
+		return err
+	}
+	binding, err := l.kernel.Query()
+	if err != nil {
+		return err
+	}
+	l.addr = withZone(binding.Local, addr.Zone())
+	// With ReuseAddress, a clash shows only now.
+	return l.channel.explainBind(l.kernel.Listen(), binding.Local)
+}
+
+// Addr returns the address and port that the listener is bound to.
+func (l *Listener) Addr() netip.AddrPort { return l.addr }
+
+// Next parks until there is a request (rdma_get_request) and returns its id,
+// for the caller to accept or reject, and to close.
+//
+// No dialler can make it fail. It fails if ctx ends, with [ErrClosed] after
+// Close, and with [ErrDeviceRemoved] if it was bound to a device that has gone.
+func (l *Listener) Next(ctx context.Context) (*ID, error) {
+	for {
+		r, err := l.take(ctx)
+		if err != nil {
+			return nil, opError("await request on", l.addr, err)
+		}
+		id := l.channel.newID(r.kernel, l.config, stateRequested)
+		id.peer = r.peer
+		if err = id.adopt(l.addr.Addr().Zone()); err == nil {
+			return id, nil
+		}
+		_ = id.close(err) // err says more
+		if !errors.Is(err, ErrDeviceRemoved) {
+			return nil, opError("await request on", l.addr, err)
+		}
+		// A wildcard listener outlives the device of this request.
+	}
+}
+
+func (l *Listener) take(ctx context.Context) (request, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	err := l.mu.await(ctx, func() bool { return l.cause != nil || len(l.pending) > 0 })
+	if err = cmp.Or(l.cause, err); err != nil {
+		return request{}, err
+	}
+	r := l.pending[0]
+	l.pending[0], l.pending = request{}, l.pending[1:]
+	return r, nil
+}
+
+func (l *Listener) deliver(event *ucma.Event) {
+	switch {
+	case event.Request != nil:
+		if data, ok := l.enqueue(event); !ok {
+			l.channel.refuse(event.Request, data)
+		}
+	case event.Type == ucma.DeviceRemoval:
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.cause = cmp.Or(l.cause, ErrDeviceRemoved)
+		l.mu.broadcast()
+	}
+}
+
+// enqueue keeps a request, or else says what to tell the dialler.
+func (l *Listener) enqueue(event *ucma.Event) (refusal []byte, ok bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case l.cause != nil:
+		return nil, false
+	case len(l.pending) >= cmp.Or(l.config.Backlog, DefaultBacklog):
+		return []byte(backlogFull), false
+	}
+	l.pending = append(l.pending, request{event.Request, peerParams(l.config.PortSpace, event)})
+	l.mu.broadcast()
+	return nil, true
+}
+
+// Close frees the port and rejects the pending requests. Ids that Next has
+// returned live on. Further calls do nothing.
+func (l *Listener) Close() error { return opError("close listener", l.addr, l.close(ErrClosed)) }
+
+func (l *Listener) close(cause error) (err error) {
+	l.closeOnce.Do(func() {
+		l.mu.Lock()
+		pending := l.pending
+		l.pending, l.cause = nil, cause
+		l.mu.broadcast()
+		l.mu.Unlock()
+
+		err = l.kernel.Destroy()
+		for _, r := range pending {
+			err = cmp.Or(err, r.kernel.Destroy())
+		}
+		l.channel.unregister(l.kernel.UID)
+	})
+	return err
+}
