@@ -9,6 +9,7 @@ import (
 // [ErrDisconnected] and tells the peer (rdma_disconnect). It does not wait: the
 // peer's answer is an [EventDisconnected]. Until that comes, or Close, the kernel
 // repeats the message. If the connection is already over it does nothing.
+// Before the dialler has confirmed, it is rejected, and there is no answer.
 func (id *ID) Disconnect() error { return opError("disconnect from", id.remote, id.disconnect()) }
 
 func (id *ID) disconnect() error {
@@ -27,9 +28,10 @@ func (id *ID) disconnect() error {
 	if !ended {
 		return nil
 	}
-	// Until the confirmation comes, the kernel can only reject.
-	if state == stateAccepting && id.kernel.Reject(nil) == nil {
-		return nil
+	// Until the confirmation comes the kernel can only reject. Its reject command
+	// would leave our reply pending, and Close would wait 69 s for that.
+	if state == stateAccepting {
+		return id.kernel.Destroy()
 	}
 	return commandError(id.kernel.Disconnect())
 }
