@@ -14,8 +14,8 @@ type Destination struct {
 	QKey verbs.QKey
 }
 
-// Destination returns what Connect found in the [Datagram] port space. It
-// remains good after the id is closed. The side that accepted has none: it learns
+// Destination returns what Connect found in the [Datagram] port space. The value
+// stays good after the id is closed. The side that accepted has none: it learns
 // the way back from a datagram, with [verbs.Device.ReplyPath].
 func (id *ID) Destination() (Destination, error) {
 	id.mu.Lock()
