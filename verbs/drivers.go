@@ -5,6 +5,7 @@ import (
 
 	"github.com/netverbs/netverbs/internal/abi"
 	"github.com/netverbs/netverbs/internal/provider"
+	"github.com/netverbs/netverbs/internal/provider/mlx5"
 	"github.com/netverbs/netverbs/internal/provider/rxe"
 	"github.com/netverbs/netverbs/internal/sys"
 	"github.com/netverbs/netverbs/internal/uverbs"
@@ -24,6 +25,10 @@ func driverFor(device sys.Device) driver {
 		return driver{status: "the device has no verbs interface; run `modprobe ib_uverbs`"}
 	case device.DriverID == abi.RDMA_DRIVER_RXE:
 		d = driver{rxe.Open, rxe.ABIVersion, "supported"}
+	case device.DriverID == abi.RDMA_DRIVER_MLX5 && !mlx5.Available:
+		return driver{status: "the mlx5 provider runs on amd64 and arm64 only"}
+	case device.DriverID == abi.RDMA_DRIVER_MLX5:
+		d = driver{mlx5.Open, mlx5.ABIVersion, mlx5.Support}
 	default:
 		return driver{status: fmt.Sprintf("there is no provider for the %s driver; use an mlx5 card, "+
 			"or Soft-RoCE (`rdma link add rxe0 type rxe netdev eth0`)", driverName(device.DriverID))}

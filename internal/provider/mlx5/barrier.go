@@ -1,0 +1,26 @@
+//go:build amd64 || arm64
+
+package mlx5
+
+// Available says whether this processor has the routines below. They are in
+// assembly because sync/atomic orders memory only between processors. Both
+// architectures are little-endian.
+const Available = true
+
+// storeAndRing writes a record after all earlier writes, and then a register.
+//
+//go:noescape
+func storeAndRing(record *uint32, value uint32, register *uint64, bell uint64)
+
+// storeAfterWrites writes a record after all earlier writes.
+//
+//go:noescape
+func storeAfterWrites(record *uint32, value uint32)
+
+// storeAfterAll writes a record after all earlier reads and writes.
+//
+//go:noescape
+func storeAfterAll(record *uint32, value uint32)
+
+// readBarrier keeps later reads from passing earlier ones.
+func readBarrier()

@@ -1,0 +1,132 @@
+package mlx5
+
+import (
+	"errors"
+	"math"
+	"math/bits"
+
+	"github.com/netverbs/netverbs/internal/abi"
+	"github.com/netverbs/netverbs/internal/provider"
+	"github.com/netverbs/netverbs/internal/provider/mlx5/dmasync"
+	"github.com/netverbs/netverbs/internal/uverbs"
+)
+
+type cq struct {
+	entries  []entry // a power of two
+	consumed uint32
+	recent   *qp // of the last completion, which saves a lookup
+	context  *context
+	memory   queueMemory
+
+	bell   doorbell
+	number uint32
+	events uint32 // the card ignores an arming that does not count them
+	handle uverbs.Handle
+}
+
+// The words of a completion queue's record.
+const (
+	consumerIndex = 0
+	armCommand    = 1
+)
+
+const (
+	indexMask        = 1<<24 - 1
+	armSolicitedOnly = 1 << 24
+)
+
+func (c *context) CreateCQ(params uverbs.CQParams) (provider.CQ, error) {
+	size := powerOfTwo(int(params.Depth) + 1)
+	memory, err := c.records.newQueue(size * entrySize)
+	if err != nil {
+		return nil, err
+	}
+	q := &cq{entries: view[entry](memory.ring), context: c, memory: memory, bell: c.uar.doorbell(armRegister, &memory.record[armCommand])}
+	for i := range q.entries {
+		q.entries[i][kindAndOwner] = kindInvalid << 4
+	}
+
+	var resp abi.Mlx5CreateCQResp
+	req := abi.Mlx5CreateCQ{BufAddr: abi.Address(memory.ring), DbAddr: memory.record.address(), CQESize: entrySize}
+	private := uverbs.Private{In: abi.Bytes(&req), Out: abi.Bytes(&resp)}
+	if c.uar.id <= math.MaxUint16 {
+		req.Flags, req.UARPageIndex = abi.MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX, uint16(c.uar.id)
+	} else { // a kernel too old for this attribute refuses it
+		private.Extra = func(command *uverbs.Command) { command.Uint32(abi.MLX5_IB_ATTR_CREATE_CQ_UAR_INDEX, c.uar.id) }
+	}
+	params.Depth = uint32(size - 1)
+	if q.handle, _, err = c.file.CreateCQ(params, private); err != nil {
+		return nil, errors.Join(err, memory.free())
+	}
+	q.number = resp.Cqn
+	return q, nil
+}
+
+func (q *cq) Handle() uverbs.Handle { return q.handle }
+func (q *cq) Depth() int            { return len(q.entries) - 1 }
+func (q *cq) EventRead()            { q.events++ }
+func (q *cq) Resize(int) error      { return unsupported("resizing completion queues") }
+func (q *cq) Destroy() error        { return q.memory.freeAfter(q.context.file.DestroyCQ(q.handle)) }
+
+// Arm raises an event at once if the queue holds a completion that qualifies.
+func (q *cq) Arm(solicitedOnly bool) error {
+	command := q.events&3<<28 | q.consumed&indexMask
+	if solicitedOnly {
+		command |= armSolicitedOnly
+	}
+	q.bell.ring(command, uint64(command)<<32|uint64(q.number))
+	return nil
+}
+
+func (q *cq) at(index uint32) *entry { return &q.entries[int(index)&(len(q.entries)-1)] }
+
+// ready counts the entries that the card has written, up to limit. The card
+// writes an entry's last byte last, with the parity of its lap around the ring.
+func (q *cq) ready(limit int) (n int) {
+	for index := q.consumed; n < limit; n, index = n+1, index+1 {
+		last, oddLap := q.at(index)[kindAndOwner], index&uint32(len(q.entries)) != 0
+		if last>>4 == kindInvalid || (last&ownerBit != 0) != oddLap {
+			break
+		}
+	}
+	return n
+}
+
+// beginReading lets the entries that ready has counted be read. One barrier
+// serves them all.
+func beginReading() {
+	readBarrier()
+	dmasync.Acquire()
+}
+
+// consume gives entries back to the card.
+func (q *cq) consume(n int) {
+	q.consumed += uint32(n)
+	storeAfterAll(&q.memory.record[consumerIndex], bits.ReverseBytes32(q.consumed&indexMask))
+}
+
+// forget drops the completions of a queue pair that the card has stopped. The
+// others close ranks toward the newest, since only the consumer's end can move.
+func (q *cq) forget(gone *qp) {
+	q.recent = nil
+	n := q.ready(len(q.entries))
+	beginReading()
+	var dropped int
+	for i := n - 1; i >= 0; i-- {
+		e := q.at(q.consumed + uint32(i))
+		switch {
+		case e.userIndex() == gone.key.Index():
+			dropped++
+			if gone.shared != nil && e.isReceive() {
+				gone.shared.beginCompleting()
+				gone.shared.complete(e.counter())
+				gone.shared.endCompleting()
+			}
+		case dropped > 0:
+			q.at(q.consumed + uint32(i+dropped)).replaceWith(e)
+		}
+	}
+	if dropped > 0 {
+		q.consume(dropped)
+	}
+}

@@ -1,0 +1,6 @@
+//go:build !race
+
+package dmasync
+
+func release() {}
+func acquire() {}

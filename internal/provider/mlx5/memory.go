@@ -1,0 +1,100 @@
+package mlx5
+
+import (
+	"errors"
+	"os"
+	"sync"
+	"unsafe"
+
+	"github.com/netverbs/netverbs/internal/abi"
+)
+
+// A record is the two words in which the card looks up a queue's progress.
+type record [2]uint32
+
+func (r *record) address() uint64 { return abi.Address(abi.Bytes(r)) }
+
+// A recordPool packs records a cache line apart, since the kernel pins each
+// page that holds one. Pages stay mapped until close.
+type recordPool struct {
+	spacing int
+
+	mu    sync.Mutex
+	pages [][]byte
+	free  []*record
+}
+
+func (p *recordPool) take() (*record, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.free) == 0 {
+		page, err := mapMemory(os.Getpagesize())
+		if err != nil {
+			return nil, err
+		}
+		p.pages = append(p.pages, page)
+		for at := len(page) - p.spacing; at >= 0; at -= p.spacing {
+			p.free = append(p.free, &view[record](page[at:])[0])
+		}
+	}
+	r := p.free[len(p.free)-1]
+	p.free = p.free[:len(p.free)-1]
+	*r = record{}
+	return r, nil
+}
+
+func (p *recordPool) put(r *record) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.free = append(p.free, r)
+}
+
+func (p *recordPool) close() (err error) {
+	for _, page := range p.pages {
+		err = errors.Join(err, unmapMemory(page))
+	}
+	p.pages, p.free = nil, nil
+	return err
+}
+
+// queueMemory is what a queue shares with the card.
+type queueMemory struct {
+	ring   []byte
+	record *record
+	pool   *recordPool
+}
+
+func (p *recordPool) newQueue(size int) (queueMemory, error) {
+	r, err := p.take()
+	if err != nil {
+		return queueMemory{}, err
+	}
+	ring, err := mapMemory(size)
+	if err != nil {
+		p.put(r)
+		return queueMemory{}, err
+	}
+	return queueMemory{ring, r, p}, nil
+}
+
+// free is for a queue that the card does not know.
+func (m *queueMemory) free() error {
+	m.pool.put(m.record)
+	return unmapMemory(m.ring)
+}
+
+// freeAfter takes the result of the kernel's destroy. If the card may still
+// know the queue, its record is never reused; its ring can go, since the kernel
+// holds the pages.
+func (m *queueMemory) freeAfter(destroyErr error) error {
+	if destroyErr != nil {
+		return errors.Join(destroyErr, unmapMemory(m.ring))
+	}
+	return m.free()
+}
+
+// view returns mapped memory as the Ts that fit in it.
+func view[T any](memory []byte) []T {
+	var one T
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(memory))), uintptr(len(memory))/unsafe.Sizeof(one))
+}

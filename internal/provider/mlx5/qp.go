@@ -1,0 +1,110 @@
+package mlx5
+
+import (
+	"errors"
+
+	"github.com/netverbs/netverbs/internal/abi"
+	"github.com/netverbs/netverbs/internal/provider"
+	"github.com/netverbs/netverbs/internal/slots"
+	"github.com/netverbs/netverbs/internal/uverbs"
+)
+
+// A qp's memory holds its receive ring, then its send ring.
+type qp struct {
+	sendQueue
+	_ [64]byte // sends and receives may run on different cores
+	receiveQueue
+	_ [64]byte
+
+	shared         *srq // nil if it has its own receives
+	sendCQ, recvCQ *cq
+
+	context *context
+	key     slots.Key
+	memory  queueMemory
+	granted uverbs.QP
+}
+
+// The words of a queue pair's record.
+const (
+	receiveCounter = 0
+	sendCounter    = 1
+)
+
+func (c *context) CreateQP(params provider.QPParams) (provider.QP, error) {
+	q := &qp{context: c, sendCQ: params.Sends.(*cq), recvCQ: params.Receives.(*cq)}
+	if params.HasSRQ {
+		q.shared = params.Shared.(*srq)
+		params.Cap.MaxRecvWR, params.Cap.MaxRecvSGE = 0, 0
+	}
+	sends, err := planSends(&c.limits, params.Type, params.Cap)
+	if err != nil {
+		return nil, err
+	}
+	receives, err := planReceives(&c.limits, params.Cap)
+	if err != nil {
+		return nil, err
+	}
+	if q.memory, err = c.records.newQueue(receives.size() + sends.blocks*blockSize); err != nil {
+		return nil, err
+	}
+	q.key = c.qps.Add(q)
+
+	params.Cap.MaxInlineData = uint32(sends.inline)
+	req := abi.Mlx5CreateQP{
+		BufAddr: abi.Address(q.memory.ring), DbAddr: q.memory.record.address(),
+		SQWQECount: uint32(sends.blocks), RQWQECount: uint32(receives.slots), RQWQEShift: receives.shift(),
+		Flags: abi.MLX5_QP_FLAG_UAR_PAGE_INDEX, BfregIndex: c.uar.id, Uidx: q.key.Index(),
+	}
+	q.granted, err = c.file.CreateQP(params.QPParams, uverbs.Private{In: abi.Bytes(&req), Out: abi.Bytes(&abi.Mlx5CreateQPResp{})})
+	if err != nil {
+		c.qps.Remove(q.key)
+		return nil, errors.Join(err, q.memory.free())
+	}
+	// The kernel only echoes the sizes.
+	q.granted.Cap = abi.QPCap{
+		MaxSendWR: uint32(sends.depth), MaxSendSGE: params.Cap.MaxSendSGE, MaxInlineData: uint32(sends.inline),
+		MaxRecvWR: uint32(receives.slots), MaxRecvSGE: uint32(receives.units),
+	}
+	q.layOut(sends, receives, params.Type == abi.IB_UVERBS_QPT_UD)
+	return q, nil
+}
+
+func (q *qp) layOut(sends sendGeometry, receives receiveGeometry, datagram bool) {
+	receiveRing, sendRing := q.memory.ring[:receives.size()], q.memory.ring[receives.size():]
+	q.sendQueue = sendQueue{
+		ring: sendRing, units: view[unit](sendRing), requests: make([]sent, sends.blocks),
+		number: q.granted.Number, datagram: datagram, bell: q.context.uar.doorbell(sendRegister, &q.memory.record[sendCounter]),
+		occupancy: occupancy{depth: uint32(sends.depth)},
+	}
+	q.receiveQueue = receiveQueue{
+		units: view[unit](receiveRing), slotUnits: receives.units, ids: make([]uint64, receives.slots),
+		record: &q.memory.record[receiveCounter], occupancy: occupancy{depth: uint32(receives.slots)},
+	}
+}
+
+func (q *qp) Granted() uverbs.QP { return q.granted }
+
+func (q *qp) Reset() {
+	q.leaveCQs()
+	q.sendQueue.reset()
+	q.receiveQueue.reset()
+	q.counter, *q.memory.record = 0, record{}
+}
+
+func (q *qp) Destroy() error { return q.context.file.DestroyQP(q.granted.Handle) }
+
+// Release frees the user index only once no completion carries it.
+func (q *qp) Release() {
+	q.leaveCQs()
+	q.context.qps.Remove(q.key)
+}
+
+func (q *qp) Free() error { return q.memory.free() }
+
+func (q *qp) leaveCQs() {
+	q.recvCQ.forget(q)
+	if q.sendCQ != q.recvCQ {
+		q.sendCQ.forget(q)
+	}
+}

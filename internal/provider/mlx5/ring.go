@@ -1,0 +1,71 @@
+package mlx5
+
+import (
+	"encoding/binary"
+	"math/bits"
+	"sync/atomic"
+
+	"github.com/netverbs/netverbs/internal/abi"
+	"github.com/netverbs/netverbs/internal/provider/mlx5/dmasync"
+)
+
+// A unit is a part of a request: a header, or one segment.
+type unit [unitSize]byte
+
+func (u *unit) set(first, second uint64) {
+	binary.BigEndian.PutUint64(u[:8], first)
+	binary.BigEndian.PutUint64(u[8:], second)
+}
+
+// inlineBit in a length says that the data follows. A segment of 2 GiB must not
+// set it, and is written as zero.
+const inlineBit = 1 << 31
+
+func (u *unit) setSegment(s *abi.SGE) {
+	u.set(uint64(s.Length&^inlineBit)<<32|uint64(s.Lkey), s.Addr)
+}
+
+// endOfList is the key that ends a receive's list before the end of its slot.
+const endOfList = 0x100
+
+func putScatterList(slot []unit, segments []abi.SGE) {
+	for i := range segments {
+		slot[i].setSegment(&segments[i])
+	}
+	if len(segments) < len(slot) {
+		slot[len(segments)].set(endOfList, 0)
+	}
+}
+
+// publishReceives needs no register: the card reads the record when a message comes.
+func publishReceives(record *uint32, posted uint32) {
+	dmasync.Release()
+	storeAfterWrites(record, bits.ReverseBytes32(posted&0xffff))
+}
+
+// occupancy is all that posting and polling share. Its counts are of requests,
+// and wrap. Polling has read a request's ID by the time it counts it as retired.
+type occupancy struct {
+	posted uint32
+	limit  uint32 // posted may go this far before retired is read again
+	depth  uint32
+
+	_       [64]byte // the two sides may run on different cores
+	retired atomic.Uint32
+	polled  uint32 // polling's own copy, ahead of retired during a poll
+}
+
+func (o *occupancy) isFull() bool {
+	if o.posted != o.limit {
+		return false
+	}
+	o.limit = o.retired.Load() + o.depth
+	return o.posted == o.limit
+}
+
+func (o *occupancy) retire() { o.retired.Store(o.polled) }
+
+func (o *occupancy) reset() {
+	o.posted, o.limit, o.polled = 0, 0, 0
+	o.retire()
+}

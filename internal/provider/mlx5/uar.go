@@ -1,0 +1,88 @@
+package mlx5
+
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+	"unsafe"
+
+	"github.com/netverbs/netverbs/internal/abi"
+	"github.com/netverbs/netverbs/internal/control"
+	"github.com/netverbs/netverbs/internal/provider/mlx5/dmasync"
+	"github.com/netverbs/netverbs/internal/sys"
+	"github.com/netverbs/netverbs/internal/uverbs"
+)
+
+// The registers' offsets in a doorbell page.
+const (
+	armRegister  = 0x20
+	sendRegister = 0x800
+)
+
+// A uar is a page of the card's doorbell registers. It is uncached and each
+// doorbell is one store, so all queues share it without a lock. It must never
+// be read, which rules out sync/atomic.
+type uar struct {
+	page    []byte
+	id      uint32
+	handle  uverbs.Handle
+	watcher storeWatcher
+}
+
+// A storeWatcher is a sys.Node whose pages are plain memory, and which so has
+// to be told of each store. Only a model of the card is one.
+type storeWatcher interface {
+	Stored(offset int, value uint64)
+}
+
+func (u *uar) open(file *uverbs.File) (err error) {
+	var offset uint64
+	var length uint32
+	u.handle, err = file.Command(abi.MLX5_IB_OBJECT_UAR, abi.MLX5_IB_METHOD_UAR_OBJ_ALLOC).
+		Uint64(abi.MLX5_IB_ATTR_UAR_OBJ_ALLOC_TYPE, abi.MLX5_IB_UAPI_UAR_ALLOC_TYPE_NC).
+		Out(abi.MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, abi.Bytes(&offset)).
+		Out(abi.MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_LENGTH, abi.Bytes(&length)).
+		Out(abi.MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAGE_ID, abi.Bytes(&u.id)).
+		Create(abi.MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE)
+	if err != nil {
+		return fmt.Errorf("allocate a doorbell page: %w", err)
+	}
+	control.Do(func() { u.page, err = file.Node.Map(offset, int(length), sys.WriteOnly) })
+	if err != nil {
+		return errors.Join(fmt.Errorf("map the doorbell page: %w", err), u.destroy(file))
+	}
+	u.watcher, _ = file.Node.(storeWatcher)
+	return nil
+}
+
+func (u *uar) close(file *uverbs.File) (err error) {
+	control.Do(func() { err = file.Node.Unmap(u.page) })
+	return errors.Join(err, u.destroy(file))
+}
+
+func (u *uar) destroy(file *uverbs.File) error {
+	return file.Command(abi.MLX5_IB_OBJECT_UAR, abi.MLX5_IB_METHOD_UAR_OBJ_DESTROY).
+		Object(abi.MLX5_IB_ATTR_UAR_OBJ_DESTROY_HANDLE, u.handle).Run()
+}
+
+// A doorbell is a register, with the word of a record that is written before it.
+type doorbell struct {
+	record   *uint32
+	register *uint64
+	watcher  storeWatcher
+	offset   int
+}
+
+func (u *uar) doorbell(offset int, record *uint32) doorbell {
+	// Not &u.page[offset], for which the compiler may add a nil check that reads.
+	register := (*uint64)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(u.page)), offset))
+	return doorbell{record, register, u.watcher, offset}
+}
+
+func (d *doorbell) ring(record uint32, value uint64) {
+	dmasync.Release()
+	storeAndRing(d.record, bits.ReverseBytes32(record), d.register, bits.ReverseBytes64(value))
+	if d.watcher != nil {
+		d.watcher.Stored(d.offset, value)
+	}
+}
