@@ -1,8 +1,10 @@
 package ucma
 
 import (
+	"errors"
 	"io/fs"
 	"sync"
+	"syscall"
 	"unsafe"
 
 	"github.com/netverbs/netverbs/internal/abi"
@@ -63,7 +65,7 @@ var messages = sync.Pool{New: func() any { return new(message) }}
 // send writes one command. If it has a response or an option value, extra is
 // that, and address is the field of in that points to it.
 func (d *descriptor) send(command uint32, in []byte, address *uint64, extra []byte) error {
-	m := messages.Get().(*message) //nolint:errcheck,forcetypeassert // the pool holds nothing else
+	m := messages.Get().(*message) //nolint:forcetypeassert // the pool holds nothing else
 	defer messages.Put(m)
 	if address != nil {
 		*address = abi.Address(m.extra[:])
@@ -78,7 +80,9 @@ func (d *descriptor) send(command uint32, in []byte, address *uint64, extra []by
 	case maySleep(command):
 		control.Do(func() { m.err = writeChecked(d.fd, wire) })
 	default:
-		m.err = writeChecked(d.fd, wire)
+		if m.err = quickWrite(d.fd, wire); errors.Is(m.err, syscall.EACCES) {
+			m.err = errCredentials // these commands have no EACCES of their own
+		}
 	}
 	copy(extra, m.extra[:])
 	return m.err

@@ -2,6 +2,7 @@ package ucma
 
 import (
 	"errors"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -13,6 +14,16 @@ func open() (int, error) {
 			return fd, err
 		}
 	}
+}
+
+// quickWrite is write for a command that does not sleep. It keeps its processor,
+// so that many at once start no threads.
+func quickWrite(fd int, wire []byte) error {
+	_, _, errno := unix.RawSyscall(unix.SYS_WRITE, uintptr(fd), uintptr(unsafe.Pointer(&wire[0])), uintptr(len(wire)))
+	if errno != 0 {
+		return errno
+	}
+	return nil
 }
 
 func write(fd int, wire []byte) error {

@@ -6,4 +6,6 @@ import "errors"
 
 func open() (int, error) { return -1, errors.ErrUnsupported }
 
+func quickWrite(int, []byte) error { return errors.ErrUnsupported }
+
 func write(int, []byte) error { return errors.ErrUnsupported }
