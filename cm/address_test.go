@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -89,6 +90,10 @@ func TestSource(t *testing.T) {
 	second := netip.MustParseAddr("192.0.2.101")
 	rdmatest.Run(t, "ip", "addr", "add", second.String()+"/24", "dev", rdmatest.Interface(t))
 	t.Cleanup(func() { rdmatest.Run(t, "ip", "addr", "del", second.String()+"/24", "dev", rdmatest.Interface(t)) })
+	require.Eventually(t, func() bool { // the kernel adds the GID in the background
+		_, _, err := verbs.FindByAddr(second)
+		return err == nil
+	}, patience, time.Millisecond)
 	l := b.listenHere(t, cm.Config{})
 
 	for source, want := range map[netip.AddrPort]netip.Addr{

@@ -139,8 +139,8 @@ func TestNotifyEstablished(t *testing.T) {
 func TestDisconnectBeforeConfirmation(t *testing.T) {
 	dialler, acceptor, release := stallDialler(t, newBed(t))
 	require.NoError(t, acceptor.Disconnect())
-	rejection(t, cause(t, dialler))
-	rejection(t, release())
+	assert.Equal(t, cm.ReasonRefused, rejection(t, cause(t, dialler)).Reason)
+	assert.Equal(t, cm.ReasonRefused, rejection(t, release()).Reason)
 	requireFlushed(t, dialler)
 	requireFlushed(t, acceptor)
 
@@ -157,7 +157,7 @@ func TestTuneFails(t *testing.T) {
 
 	dialled := startConnect(t, b.dialler(t, l.Addr(), cm.Config{}).ID, cm.Params{})
 	require.ErrorIs(t, b.acceptor(t, l).Accept(patient(t), refuse), errTune)
-	rejection(t, <-dialled)
+	assert.Equal(t, cm.ReasonRefused, rejection(t, <-dialled).Reason)
 
 	dialled = startConnect(t, b.dialler(t, l.Addr(), cm.Config{}).ID, refuse)
 	require.ErrorIs(t, b.acceptor(t, l).Accept(patient(t), cm.Params{}), syscall.ECONNABORTED)

@@ -81,16 +81,3 @@ func TestDatagramRefusals(t *testing.T) {
 	err = b.resolve(t, l.Addr(), datagram).Connect(patient(t), cm.Params{})
 	assert.Equal(t, cm.ReasonNoListener, rejection(t, err).Reason)
 }
-
-func TestDatagramBacklog(t *testing.T) {
-	b := newBed(t)
-	l := b.listenHere(t, cm.Config{PortSpace: cm.Datagram, Backlog: 1})
-	results, ctx := make(chan error, 2), patient(t)
-	for range 2 {
-		id := b.resolve(t, l.Addr(), datagram)
-		go func() { results <- id.Connect(ctx, cm.Params{}) }()
-	}
-	assert.Equal(t, cm.ReasonBacklogFull, rejection(t, <-results).Reason)
-	require.NoError(t, l.Close())
-	assert.Equal(t, cm.ReasonRefused, rejection(t, <-results).Reason)
-}

@@ -38,6 +38,28 @@ func TestBacklog(t *testing.T) {
 	}
 }
 
+func TestBurst(t *testing.T) {
+	b := newBed(t)
+	const dials, backlog = 400, 10
+	// Lookups fill a backlog as connections do, and need no queue pairs.
+	l := b.listenHere(t, cm.Config{PortSpace: cm.Datagram, Backlog: backlog})
+	ids := make([]*cm.ID, dials)
+	for i := range ids {
+		ids[i] = b.resolve(t, l.Addr(), datagram)
+	}
+	results, ctx := make(chan error, dials), patient(t)
+	for _, id := range ids {
+		go func() { results <- id.Connect(ctx, cm.Params{}) }()
+	}
+	for range dials - backlog {
+		require.Equal(t, cm.ReasonBacklogFull, rejection(t, <-results).Reason)
+	}
+	require.NoError(t, l.Close())
+	for range backlog {
+		require.Equal(t, cm.ReasonRefused, rejection(t, <-results).Reason)
+	}
+}
+
 func TestListenerClose(t *testing.T) {
 	b := newBed(t)
 	l := b.listenHere(t, cm.Config{Backlog: 2})
