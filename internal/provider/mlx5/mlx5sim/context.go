@@ -1,0 +1,97 @@
+//go:build linux
+
+package mlx5sim
+
+import (
+	"slices"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/netverbs/netverbs/internal/abi"
+)
+
+// The limits of a ConnectX-5.
+const (
+	maxQueue       = 1 << 15
+	maxCQ          = 1 << 22
+	maxRequestSize = 1024
+	maxReceiveSize = 512
+	maxReadDepth   = 16
+	maxMessage     = 1 << 30
+	vectors        = 4
+)
+
+func (f *file) getContext(c *Command) error {
+	config := &f.card.config
+	req := in[abi.Mlx5AllocUcontextReqV2](c, driverIn)
+	switch length := c.length(driverIn); {
+	case f.hasContext, length != 8 && length < int(unsafe.Offsetof(req.MaxCQEVersion)):
+		return unix.EINVAL
+	case req.Flags != 0, req.CompMask != 0, req.Reserved0 != 0, req.Reserved1 != 0, req.Reserved2 != 0:
+		return unix.EOPNOTSUPP // the one flag is DEVX, which this card lacks
+	case req.NumLowLatencyBfregs > (req.TotalNumBfregs+1)&^1-1:
+		return unix.EINVAL
+	}
+	resp := abi.Mlx5AllocUcontextResp{
+		QPTabSize: 1 << 18, CacheLineSize: 64, MaxSQDescSz: maxRequestSize, MaxRQDescSz: maxReceiveSize,
+		MaxSendWqebb: maxQueue, MaxRecvWR: maxQueue, MaxSRQRecvWR: config.SRQSlots, NumPorts: 1,
+		CQEVersion: min(1, req.MaxCQEVersion), LogUARSize: 12, NumUarsPerPage: 1,
+		CmdsSuppUhw: abi.MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | abi.MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
+	}
+	if config.StaticUARs || req.LibCaps&abi.MLX5_LIB_CAP_DYN_UAR == 0 {
+		resp.TotBfregs = req.TotalNumBfregs
+	}
+	if config.CQEVersion0 {
+		resp.CQEVersion = 0
+	}
+	resp.ResponseLength = uint32(min(c.length(driverOut), int(unsafe.Sizeof(resp))))
+	out(c, driverOut, resp)
+	out(c, abi.UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS, uint32(vectors))
+	f.hasContext = true
+	return nil
+}
+
+func (f *file) queryDevice(_ *Command, _ *abi.QueryDevice, resp *abi.QueryDeviceResp) error {
+	*resp = abi.QueryDeviceResp{
+		VendorID: 0x2c9, VendorPartID: 0x1017, DeviceCapFlags: abi.IB_UVERBS_DEVICE_RC_RNR_NAK_GEN, PhysPortCnt: 1, MaxPkeys: pkeys,
+		MaxMRSize: 1<<64 - 1, MaxMR: 1 << 24, MaxMW: 1 << 24, MaxPD: 1 << 23, MaxAH: 1<<31 - 1,
+		MaxQP: 1 << 18, MaxQPWR: maxQueue, MaxSGE: 30, MaxSGERd: 30, MaxQPRdAtom: maxReadDepth, MaxQPInitRdAtom: maxReadDepth,
+		MaxCQ: 1 << 24, MaxCQE: maxCQ - 1, MaxSRQ: 1 << 23, MaxSRQWR: f.card.config.SRQSlots - 1, MaxSRQSGE: maxReceiveSize/unitSize - 1,
+	}
+	if !f.card.config.NoAtomics {
+		resp.AtomicCap = 1
+	}
+	return nil
+}
+
+func (f *file) allocUAR(c *Command) error {
+	// Write combining, which BlueFlame needs, is absent as it is in many guests.
+	if in[uint64](c, abi.MLX5_IB_ATTR_UAR_OBJ_ALLOC_TYPE) != abi.MLX5_IB_UAPI_UAR_ALLOC_TYPE_NC {
+		return unix.EOPNOTSUPP
+	}
+	o := &object{kind: abi.MLX5_IB_OBJECT_UAR}
+	o.Number = f.card.config.FirstUAR + f.card.serial
+	c.Attr(abi.MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE).Data = uint64(f.add(o).Handle)
+	out(c, abi.MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, uarOffset(o))
+	out(c, abi.MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_LENGTH, uint32(unix.Getpagesize()))
+	out(c, abi.MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAGE_ID, o.Number)
+	return nil
+}
+
+func uarOffset(uar *object) uint64 { return (9<<8 + uint64(uar.Handle)) * uint64(unix.Getpagesize()) }
+
+// ownsUAR is a check that the kernel leaves to the firmware.
+func (f *file) ownsUAR(id uint32) bool {
+	return slices.ContainsFunc(f.objects, func(o *object) bool { return o != nil && o.kind == abi.MLX5_IB_OBJECT_UAR && o.Number == id })
+}
+
+func (f *file) allocPD(c *Command, _ *abi.AllocPD, resp *abi.AllocPDResp) error {
+	if c.length(driverOut) < int(unsafe.Sizeof(abi.Mlx5AllocPDResp{})) {
+		return unix.EFAULT
+	}
+	pd := f.add(&object{kind: abi.UVERBS_OBJECT_PD})
+	resp.PDHandle = pd.Handle
+	out(c, driverOut, abi.Mlx5AllocPDResp{Pdn: pd.Number})
+	return nil
+}
