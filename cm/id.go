@@ -96,6 +96,10 @@ func (id *ID) Peer() Params {
 // send shows that. A request hears of nothing until it is accepted.
 func (id *ID) Context() context.Context { return id.ctx }
 
+// Err returns nil while the id is alive, and then the cause that [ID.Context] has
+// or is about to have. It is set before the queue pair is flushed.
+func (id *ID) Err() error { return id.firstCause() }
+
 // Close rejects or disconnects the peer with a single message, and frees the id
 // (rdma_destroy_id). It does not wait for the peer. The attached RC queue pair
 // moves to the error state and is the caller's to close or reset; the id does not
