@@ -87,7 +87,7 @@ func (f *FD) Wait(ctx context.Context, try func(fd uintptr) bool) error {
 		defer context.AfterFunc(ctx, f.kick)()
 	}
 	for {
-		if f.interrupted.Load() && f.interrupted.Swap(false) {
+		if f.interrupted.Load() && f.interrupted.Swap(false) && !f.closed.Load() {
 			return ErrInterrupted
 		}
 		err := f.raw.Read(try)
