@@ -57,7 +57,7 @@ func TestLeakedKernelObjectsAreNamed(t *testing.T) {
 					if exitThread {
 						runtime.LockOSThread()
 					}
-					plantObjects(t)
+					plantObjects(t) //nolint:testifylint // the test waits, and the deferred close ends its wait
 				}()
 				<-done
 			})
