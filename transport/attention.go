@@ -1,0 +1,94 @@
+package transport
+
+import "github.com/netverbs/netverbs/verbs"
+
+// ticksUntilAway is how long a reader can stay out of Read before its bytes are
+// spilled, which costs a copy and an allocation.
+const ticksUntilAway = 2
+
+// attention is who will see a connection's next completion. While it runs, it is
+// always armed or on its worker's tended stack.
+type attention struct {
+	armed      bool // its next completion brings the leader
+	tended     bool
+	nextTended *conn
+	watched    bool // its backlog counts among the worker's watchers
+
+	visited     bool // by a caller, since the last tick
+	reading     bool
+	readerTicks int // since the last Read
+
+	server *waiter // the leader, while it serves this connection
+	woke   bool    // it has woken a caller
+}
+
+func (c *conn) readerIsAway() bool { return c.readerTicks >= ticksUntilAway && !c.reading }
+
+// hasLoneBacklog is true if there is work that no caller is about to do.
+func (c *conn) hasLoneBacklog() bool {
+	return c.running && !c.reader.waiting && !c.writer.waiting && c.stream.Backlog()
+}
+
+// settle ends every hold of c.mu that has moved the stream on. It arms only if
+// someone needs the next event promptly, or if asked to.
+func (c *conn) settle(arm bool) {
+	backlog := c.hasLoneBacklog()
+	if !c.armed && (arm || backlog || c.reader.isAsleep() || c.writer.isAsleep()) && c.running && c.options.Mode != verbs.PollOnly {
+		if err := c.cq.Arm(); err != nil {
+			c.end(aborted(err))
+		}
+		c.armed = true
+		c.advance() // arming ignores what is already there
+		backlog = c.hasLoneBacklog()
+	}
+	c.setWatched(backlog)
+	if !c.tended && c.running && (!c.armed || !c.reading && c.stream.WantsSpill()) {
+		c.tended = true
+		c.worker.tend(c)
+	}
+}
+
+func (c *conn) setWatched(on bool) {
+	if c.watched != on {
+		c.watched = on
+		c.worker.watch(on)
+	}
+}
+
+// leave ends a caller's hold of c.mu.
+func (c *conn) leave() {
+	c.visited = true
+	c.flush()
+	c.settle(false)
+	c.mu.Unlock()
+}
+
+// nudge is leave for whatever is not a Read or a Write.
+func (c *conn) nudge() {
+	c.advance()
+	c.settle(true)
+	c.mu.Unlock()
+}
+
+// serve handles the connection's event, and reports whether that woke a caller.
+func (c *conn) serve(server *waiter) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.armed, c.server, c.woke = false, server, false
+	c.advance()
+	c.settle(!c.woke && !c.visited) // a caller that is around will poll for itself
+	c.server = nil
+	return c.woke
+}
+
+// tick takes the connection off the tended stack, and returns the next one.
+func (c *conn) tick() *conn {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	next, visited := c.nextTended, c.visited
+	c.tended, c.nextTended, c.visited = false, nil, false
+	c.readerTicks = min(c.readerTicks+1, ticksUntilAway)
+	c.advance()
+	c.settle(!visited)
+	return next
+}

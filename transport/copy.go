@@ -1,0 +1,38 @@
+package transport
+
+import (
+	"io"
+)
+
+// ReadFrom writes what it reads from r, to its end, as [io.ReaderFrom] describes.
+func (c *Conn) ReadFrom(r io.Reader) (int64, error) { return relay(c, r) }
+
+// WriteTo writes what it reads to w, to the stream's end, as [io.WriterTo] describes.
+func (c *Conn) WriteTo(w io.Writer) (int64, error) { return relay(w, c) }
+
+// relay copies through a buffer that grows only while it keeps being filled, so
+// that idle connections hold little. The rings are never lent to w or r, since
+// the peer could change the bytes under them.
+func relay(w io.Writer, r io.Reader) (total int64, err error) {
+	buffer := make([]byte, 2<<10)
+	for {
+		n, readErr := r.Read(buffer)
+		if n > 0 {
+			written, err := w.Write(buffer[:n])
+			if total += int64(written); err == nil && written < n {
+				err = io.ErrShortWrite
+			}
+			if err != nil {
+				return total, err
+			}
+		}
+		switch {
+		case readErr == io.EOF: //nolint:errorlint // a wrapped one is a failure
+			return total, nil
+		case readErr != nil:
+			return total, readErr
+		case n == len(buffer) && n < copyStep:
+			buffer = make([]byte, min(4*n, copyStep))
+		}
+	}
+}

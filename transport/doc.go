@@ -1,0 +1,20 @@
+// Package transport is a [net.Conn] and a [net.Listener] over RDMA. Swap
+// net.Dial and net.Listen for [Dial] and [Listen], and net/http, crypto/tls and
+// gRPC work unchanged.
+//
+// The networks are "rdma", "rdma4" and "rdma6"; "tcp", "tcp4" and "tcp6" mean
+// the same, so [Dialer.DialContext] fits an http.Transport. Addresses are those
+// of an interface with an RDMA device, which the loopback interface is not.
+// RDMA's ports are apart from TCP's, and both ends must use this package.
+//
+// Errors, deadlines and addresses are TCP's. A blocked call parks its goroutine
+// and holds no thread, and connections have no goroutine or descriptor of their own.
+//
+// Beyond a socket, there is one-sided access to a peer's memory ([Conn.Grant]),
+// an opt-in fallback to TCP ([Options].Fallback), and counters ([Conn.Stats]).
+//
+// RDMA neither authenticates nor encrypts. TLS works on top of the stream, and
+// one-sided access bypasses it.
+//
+// docs/tcp.md lists the promises and the differences from TCP.
+package transport

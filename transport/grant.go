@@ -1,0 +1,139 @@
+package transport
+
+import (
+	"math/rand/v2"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/netverbs/netverbs/internal/abi"
+	"github.com/netverbs/netverbs/transport/internal/proto"
+	"github.com/netverbs/netverbs/verbs"
+)
+
+// Access is what a [Grant] lets the peer do.
+type Access uint8
+
+// They can be combined.
+const (
+	AllowRead  Access = proto.MayRead
+	AllowWrite Access = proto.MayWrite
+)
+
+// A registration is the caller's memory in a connection's PD.
+type registration struct {
+	owner    *Conn // which stays open while this is held
+	mr       *verbs.MR
+	cost     int64
+	closed   sync.Once
+	isClosed atomic.Bool
+}
+
+// register pins memory under a random address, so that a key which the kernel
+// has reused does not revive an old token.
+func (r *registration) register(owner *Conn, memory []byte, access verbs.Access) error {
+	c, page := owner.conn, uint64(os.Getpagesize())
+	if len(memory) == 0 {
+		return invalid("the memory is empty")
+	}
+	r.owner, r.cost = owner, inPages(int(abi.Address(memory)%page)+len(memory))
+	return c.usingPD(func() (err error) {
+		if err = c.account.charge(r.cost); err != nil {
+			return err
+		}
+		if r.mr, err = c.pd.RegisterAt(memory, rand.Uint64()>>2&^(page-1), access); err != nil {
+			c.account.refund(r.cost)
+		}
+		return err
+	})
+}
+
+func (r *registration) close(op string) (err error) {
+	c := r.owner.conn
+	r.closed.Do(func() {
+		r.isClosed.Store(true)
+		err = r.mr.Close() // which waits for a teardown that has got there first
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.running { // or else teardown refunds it
+			c.account.refund(r.cost)
+		}
+	})
+	runtime.KeepAlive(r.owner)
+	return c.opError(op, err)
+}
+
+// usingPD holds off teardown, or else says why the connection is over.
+func (c *conn) usingPD(use func() error) error {
+	c.mu.Lock()
+	err := c.overLocked()
+	if err == nil {
+		c.busy.Add(1)
+		defer c.busy.Done()
+	}
+	c.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	return use()
+}
+
+// A Buffer is local memory for [Conn.ReadRemote] and [Conn.WriteRemote]. The peer cannot reach it.
+type Buffer struct{ registration }
+
+// Register pins memory, a writable slice or mapping, for one-sided calls on this
+// connection, until the Buffer or the connection is closed. Each connection pins
+// it anew, and RLIMIT_MEMLOCK counts each time. It is slow: keep the Buffer.
+func (c *Conn) Register(memory []byte) (*Buffer, error) {
+	b := new(Buffer)
+	if err := b.register(c, memory, verbs.AccessLocalWrite); err != nil {
+		return nil, c.conn.opError("register", err)
+	}
+	return b, nil
+}
+
+// Bytes returns the memory that was registered.
+func (b *Buffer) Bytes() []byte { return b.mr.Bytes() }
+
+// Close unpins the memory, and fails the calls that are using it. Further calls do nothing.
+func (b *Buffer) Close() error { return b.close("unregister") }
+
+// A Grant is local memory that the peer may read or write, with no call on this side.
+type Grant struct {
+	registration
+	access Access
+}
+
+// Grant opens memory to this connection's peer alone, until Revoke or Close. It
+// pins as [Conn.Register] does. Send the peer the grant's [Token].
+//
+// Nothing tells this side of an access, so let the peer say over the stream when
+// it is done. One-sided data is not encrypted, even if the stream is.
+func (c *Conn) Grant(memory []byte, access Access) (*Grant, error) {
+	var allowed verbs.Access
+	if access&AllowRead != 0 {
+		allowed |= verbs.AccessRemoteRead
+	}
+	if access&AllowWrite != 0 {
+		allowed |= verbs.AccessRemoteWrite
+	}
+	if access == 0 || access > AllowRead|AllowWrite {
+		return nil, c.conn.opError("grant", invalid("the access is %#x, not AllowRead, AllowWrite or both", uint8(access)))
+	}
+	g := &Grant{access: access}
+	if err := g.register(c, memory, allowed); err != nil {
+		return nil, c.conn.opError("grant", err)
+	}
+	return g, nil
+}
+
+// Token returns what the peer needs to use the grant.
+func (g *Grant) Token() Token {
+	remote := g.mr.Remote()
+	return Token{proto.Token{Access: uint8(g.access), Nonce: g.owner.conn.nonce, Place: placeOf(remote), Length: remote.Length}}
+}
+
+// Revoke ends the grant. Once it has returned nil, the peer can no longer touch the
+// memory. It waits for no peer. Further calls do nothing.
+func (g *Grant) Revoke() error { return g.close("revoke") }

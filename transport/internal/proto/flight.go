@@ -1,0 +1,81 @@
+package proto
+
+const (
+	// The last two credits are Close's, for unsent bytes on both sides of the
+	// ring's end. The one before them can only be spent on returning credits.
+	closeCredits = 2
+	// creditBatch is how many credits are worth a message of their own. Being
+	// more than one, such messages die out.
+	creditBatch = 6
+	// FewestReceives leaves a peer that is owed less than a batch able to send.
+	FewestReceives = closeCredits + 1 + creditBatch
+	// MostReceives is what the immediate value can count.
+	MostReceives = 63
+
+	// Two signalled messages fit in the send queue, so it never runs dry.
+	signalEvery      = SendSlots / 2
+	signalEveryBytes = 1 << 20
+)
+
+// flight counts messages against the two budgets that are not bytes: the peer's
+// receives, and our own send slots. A probe takes a slot and no receive.
+type flight struct {
+	credits int // the peer's receives that we may use
+	owed    int // ours that are posted again, and that the peer has not heard of
+
+	posted, completed uint64 // sequence numbers of requests
+	lastSignal        uint64
+	signals           [SendSlots + 1]progress // by sequence number
+
+	messages  uint64 // sent
+	credited  uint64 // messages whose credit has come back
+	delivered uint64 // messages known to have arrived, by credit or by completion
+
+	deliveredBytes uint64
+}
+
+// progress is what a signalled request's completion confirms.
+type progress struct{ messages, bytes uint64 }
+
+func (f *flight) hasSlot() bool        { return f.posted-f.completed < SendSlots }
+func (f *flight) canSend() bool        { return f.credits > closeCredits+1 }
+func (f *flight) canReturnBatch() bool { return f.credits > closeCredits && f.owed >= creditBatch }
+
+func (f *flight) signal(seq uint64) *progress { return &f.signals[seq%uint64(len(f.signals))] }
+
+// awaitsCompletion reports whether a message is in flight whose completion will come.
+func (f *flight) awaitsCompletion() bool {
+	return f.lastSignal > f.completed && f.signal(f.lastSignal).messages > f.delivered
+}
+
+// post numbers a request, after which sent bytes are on their way.
+func (f *flight) post(m *Message, sent uint64) {
+	f.posted++
+	m.Seq = f.posted
+	m.Signaled = m.Signaled || f.posted-f.lastSignal >= signalEvery || sent-f.signal(f.lastSignal).bytes >= signalEveryBytes
+	if m.Signaled {
+		f.lastSignal = f.posted
+		*f.signal(f.posted) = progress{f.messages, sent}
+	}
+}
+
+func (f *flight) takeCredits(count int) error {
+	if uint64(count) > f.messages-f.credited {
+		return violation("it returned %d receives, and %d were used", count, f.messages-f.credited)
+	}
+	f.credits += count
+	f.credited += uint64(count)
+	f.delivered = max(f.delivered, f.credited)
+	return nil
+}
+
+// Completed reports the success of the signalled message with this Seq.
+func (s *Stream) Completed(seq uint64) {
+	f := &s.flight
+	done := f.signal(seq)
+	f.completed, f.delivered, f.deliveredBytes = seq, max(f.delivered, done.messages), done.bytes
+	if tx := &s.tx; tx.retired != nil && seq >= tx.retiredSeq {
+		s.free(tx.retired)
+		tx.retired = nil
+	}
+}

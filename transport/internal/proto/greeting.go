@@ -1,0 +1,103 @@
+package proto
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+)
+
+// Version is the newest wire version, and OldestVersion the oldest still spoken.
+const (
+	Version       = 1
+	OldestVersion = 1
+)
+
+const (
+	magic        = "NVRB"
+	greetingSize = 40
+)
+
+// FeatureLanes is set by an end that serves one-sided access.
+const FeatureLanes = 1
+
+// ErrVersion means that the ends have no wire version in common. It comes with ErrProtocol.
+var ErrVersion = errors.New("no wire version in common")
+
+// A Greeting is the private data of a connection request, and of its acceptance.
+type Greeting struct {
+	Features  uint32 // unknown bits are ignored
+	Receives  int
+	MTU       int // the sender's limit in bytes, or 0
+	Window    int // the size of the home window
+	MaxWindow int
+	Home      Place
+	Nonce     uint64 // marks the tokens that the sender grants
+}
+
+// Encode returns the greeting's wire form.
+func (g *Greeting) Encode() []byte {
+	b := append(make([]byte, 0, greetingSize), magic...)
+	b = append(b, OldestVersion, Version, byte(g.Receives), byte(g.MTU/256))
+	b = wire.AppendUint32(b, g.Features)
+	b = wire.AppendUint32(wire.AppendUint32(b, uint32(g.Window)), uint32(g.MaxWindow))
+	return wire.AppendUint64(g.Home.encode(b), g.Nonce)
+}
+
+// ParseGreeting reads a greeting, and ignores what follows it.
+func ParseGreeting(b []byte) (Greeting, error) {
+	if len(b) < greetingSize || !bytes.HasPrefix(b, []byte(magic)) {
+		return Greeting{}, violation("it sent no greeting, so it may be another kind of program")
+	}
+	if oldest, newest := b[4], b[5]; oldest > Version || newest < OldestVersion {
+		return Greeting{}, versionError(oldest, newest)
+	}
+	receives, mtu, window, maxWindow := b[6], b[7], wire.Uint32(b[12:]), wire.Uint32(b[16:])
+	switch {
+	case receives < FewestReceives || receives > MostReceives:
+		return Greeting{}, violation("it has %d receives, outside %d to %d", receives, FewestReceives, MostReceives)
+	case mtu > 16 || mtu&(mtu-1) != 0:
+		return Greeting{}, violation("it names an MTU of %d", int(mtu)*256)
+	case window < SmallestWindow || window > maxWindow || maxWindow > LargestWindow:
+		return Greeting{}, violation("it names windows of %d to %d bytes, outside %d to %d", window, maxWindow, SmallestWindow, LargestWindow)
+	}
+	return Greeting{
+		Features: wire.Uint32(b[8:]), Receives: int(receives), MTU: int(mtu) * 256,
+		Window: int(window), MaxWindow: int(maxWindow), Home: parsePlace(b[20:]), Nonce: wire.Uint64(b[32:]),
+	}, nil
+}
+
+func versionError(oldest, newest uint8) error {
+	return fmt.Errorf("%w: %w: it speaks %d to %d, and we %d to %d", ErrProtocol, ErrVersion, oldest, newest, OldestVersion, Version)
+}
+
+// A Refusal is why a listener rejects a request.
+type Refusal uint8
+
+// Unknown values are plain refusals.
+const (
+	RefusedGreeting Refusal = iota + 1
+	RefusedVersion
+	RefusedMemory
+	RefusedDevice
+)
+
+// Encode returns the private data of the rejection.
+func (r Refusal) Encode() []byte { return append([]byte(magic), OldestVersion, Version, byte(r)) }
+
+// ExplainRefusal returns what a rejection's private data says, or nil if nothing.
+func ExplainRefusal(b []byte) error {
+	if len(b) < len(magic)+3 || !bytes.HasPrefix(b, []byte(magic)) {
+		return nil
+	}
+	switch Refusal(b[6]) {
+	case RefusedGreeting:
+		return violation("it did not take our greeting")
+	case RefusedVersion:
+		return versionError(b[4], b[5])
+	case RefusedMemory:
+		return errors.New("the listener is out of pinned memory; see its RLIMIT_MEMLOCK and MaxPinned")
+	case RefusedDevice:
+		return errors.New("the listener cannot use its RDMA device; run `rdmaperf doctor` there")
+	}
+	return nil
+}

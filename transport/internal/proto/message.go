@@ -1,0 +1,187 @@
+package proto
+
+import "slices"
+
+// A Kind says which request carries a Message.
+type Kind uint8
+
+// Data and Control each use up one of the peer's receives.
+const (
+	Data    Kind = iota // WRITE with immediate
+	Control             // SEND with immediate; Payload may be empty
+	Probe               // WRITE of no bytes
+)
+
+// A Message is a request for the host to post.
+type Message struct {
+	Kind      Kind
+	Signaled  bool
+	Seq       uint64 // for Completed
+	Immediate uint32
+	// Payload of a Control lasts only until the next call of Next. That of Data
+	// is at Offset in Window.
+	Payload []byte
+	Window  *Window
+	Offset  int
+	To      Place
+}
+
+// The fields of the immediate value.
+const (
+	flagFin      = 1 << 31
+	flagClose    = 1 << 30
+	creditsShift = 24
+	mostFreed    = 1<<creditsShift - 1
+)
+
+// smallWrite is the size below which a message costs much more than its bytes.
+const smallWrite = 16 << 10
+
+// Next fills m with the next message to post, or returns false. The host must
+// first have posted again each receive that it has reported.
+func (s *Stream) Next(m *Message) bool {
+	f, tx := &s.flight, &s.tx
+	switch {
+	case s.closeSeq != 0 || !f.hasSlot():
+		return false
+	case s.closing:
+		s.nextData(m)
+	case s.peerClosed:
+		return false
+	case s.probeWanted:
+		s.probeWanted = false
+		*m = Message{Kind: Probe, Signaled: true, To: tx.peerHome}
+		f.post(m, tx.sent)
+		return true
+	case !f.canSend():
+		if !f.canReturnBatch() {
+			return false
+		}
+		*m = Message{Kind: Control}
+	case len(s.outbox) > 0:
+		*m = Message{Kind: Control, Payload: s.outbox[0].encode(s.scratch[:0])}
+		s.outbox = slices.Delete(s.outbox, 0, 1)
+	case tx.unsent() > 0 && !s.holds():
+		s.nextData(m)
+	case tx.unsent() == 0 && tx.next != nil && !tx.reserved:
+		s.nextSwitch(m)
+	case tx.unsent() == 0 && tx.finishing && !tx.finSent, s.owesNews():
+		*m = Message{Kind: Control}
+	default:
+		return false
+	}
+	s.stamp(m)
+	return true
+}
+
+// Backlog reports whether Next has something that must wait for a completion.
+func (s *Stream) Backlog() bool {
+	if s.closing || s.peerClosed {
+		return s.closing && !s.Closed()
+	}
+	tx := &s.tx
+	return tx.unsent() > 0 || tx.finishing != tx.finSent || tx.next != nil || len(s.outbox) > 0 || s.owesNews()
+}
+
+func (s *Stream) owesNews() bool { return s.flight.owed >= creditBatch || s.rx.owesRelease() }
+
+func (s *Stream) isSmall() bool { return s.tx.unsent() < min(smallWrite, len(s.tx.window.Bytes)/2) }
+
+// holds keeps a small write back, for others to join, while a completion is due.
+func (s *Stream) holds() bool {
+	tx := &s.tx
+	hold := s.coalesce && s.flight.awaitsCompletion() && s.isSmall() && !tx.finishing && tx.next == nil
+	tx.held = tx.held || hold
+	return hold
+}
+
+func (s *Stream) nextData(m *Message) {
+	f, tx := &s.flight, &s.tx
+	ring := tx.window.Bytes
+	length := min(tx.unsent(), len(ring)-tx.sendAt)
+	*m = Message{
+		Kind: Data, Payload: ring[tx.sendAt : tx.sendAt+length], Window: tx.window, Offset: tx.sendAt,
+		To: Place{tx.peer.Addr + uint64(tx.sendAt), tx.peer.Key},
+		// A run of small writes asks for the completion that the next ones wait for.
+		// A header and its body are no run.
+		Signaled: s.coalesce && (tx.held || s.isSmall() && f.messages-f.delivered >= 2),
+	}
+	tx.held = false
+	tx.sent += uint64(length)
+	if tx.sendAt += length; tx.sendAt == len(ring) {
+		tx.sendAt = 0
+	}
+}
+
+// stamp adds what every message carries, and spends its credit.
+func (s *Stream) stamp(m *Message) {
+	f, tx, rx := &s.flight, &s.tx, &s.rx
+	freed := min(rx.released-rx.advertised, mostFreed)
+	m.Immediate = uint32(f.owed)<<creditsShift | uint32(freed)
+	rx.advertised += freed
+	rx.urgent = rx.urgent && rx.advertised < rx.received-uint64(rx.unread)
+	f.owed = 0
+	f.credits--
+	f.messages++
+
+	if tx.finishing && tx.unsent() == 0 {
+		m.Immediate |= flagFin
+		tx.finSent = true
+		if s.closing {
+			m.Immediate |= flagClose
+			m.Signaled, s.closeSeq = true, f.posted+1
+		}
+	}
+	f.post(m, tx.sent)
+}
+
+// ReceivedData reports a WRITE with immediate of length bytes. After an error,
+// which matches ErrProtocol, only what was already readable may be used.
+func (s *Stream) ReceivedData(immediate uint32, length int) error {
+	if err := s.takeNews(immediate); err != nil {
+		return err
+	}
+	if err := s.rx.takeData(length); err != nil {
+		return err
+	}
+	return s.takeFlags(immediate)
+}
+
+// ReceivedControl is ReceivedData for a SEND with immediate. It does not keep payload.
+func (s *Stream) ReceivedControl(immediate uint32, payload []byte) error {
+	if err := s.takeNews(immediate); err != nil {
+		return err
+	}
+	if len(payload) > 0 {
+		c, err := parseControl(payload)
+		if err == nil {
+			err = s.obey(c)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return s.takeFlags(immediate)
+}
+
+func (s *Stream) takeNews(immediate uint32) error {
+	switch s.flight.owed++; {
+	case s.peerClosed:
+		return violation("it sent a message after closing")
+	case s.flight.owed > Receives:
+		return violation("it sent a message with no credit")
+	}
+	if err := s.flight.takeCredits(int(immediate >> creditsShift & MostReceives)); err != nil {
+		return err
+	}
+	return s.tx.takeFreed(int(immediate & mostFreed))
+}
+
+func (s *Stream) takeFlags(immediate uint32) error {
+	if immediate&flagClose != 0 && immediate&flagFin == 0 {
+		return violation("it closed without ending its data")
+	}
+	s.rx.finished = s.rx.finished || immediate&flagFin != 0
+	s.peerClosed = immediate&flagClose != 0
+	return nil
+}

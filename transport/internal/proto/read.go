@@ -1,0 +1,152 @@
+package proto
+
+import "bytes"
+
+// Buffered is how much a peer can write to an end that is not reading.
+const Buffered = 256 << 10
+
+// A receiver is the incoming direction. Unread bytes are first in spill, then in the ring.
+type receiver struct {
+	window *Window
+	spill  spill
+
+	received   uint64
+	released   uint64 // out of the ring, and no longer being looked at
+	advertised uint64 // as much of released as the peer knows
+	base       uint64 // where window came into use
+
+	readAt, unread int  // of the ring
+	lent           bool // the host is copying out
+	urgent         bool // tell the peer of any release at all
+	finished       bool
+
+	home       *Window
+	offered    *Window
+	allocating bool
+	starved    bool // the reader has run dry since the last offer
+}
+
+func (rx *receiver) buffered() int { return rx.spill.size + rx.unread }
+
+// room is how much more the peer may send.
+func (rx *receiver) room() int {
+	return len(rx.window.Bytes) - int(rx.received-max(rx.advertised, rx.base))
+}
+
+func (rx *receiver) release() {
+	if !rx.lent {
+		rx.released = rx.received - uint64(rx.unread)
+	}
+}
+
+// owesRelease reports whether the freed bytes are worth a message of their own.
+func (rx *receiver) owesRelease() bool {
+	const smallWindow = 64 << 10
+	size, freed := len(rx.window.Bytes), int(rx.released-rx.advertised)
+	if freed == 0 || rx.finished {
+		return false
+	}
+	// In a small window, wait longer for a reply that the news can ride on.
+	return rx.urgent || freed >= size/2 || size >= smallWindow && freed >= size/4
+}
+
+func (rx *receiver) takeData(length int) error {
+	size := len(rx.window.Bytes)
+	tail := rx.readAt + rx.unread
+	if tail >= size {
+		tail -= size
+	}
+	switch {
+	case length == 0:
+	case rx.finished:
+		return violation("it sent data after its end")
+	case length < 0 || length > rx.room():
+		return violation("it sent %d bytes into a window with room for %d", length, rx.room())
+	case tail+length > size:
+		return violation("it sent %d bytes across the end of the ring", length)
+	}
+	rx.received += uint64(length)
+	rx.unread += length
+	return nil
+}
+
+// Readable returns the next unread bytes, as many as lie together.
+func (s *Stream) Readable() []byte {
+	rx := &s.rx
+	if rx.spill.size > 0 {
+		return rx.spill.chunks[0]
+	}
+	return rx.window.Bytes[rx.readAt:min(len(rx.window.Bytes), rx.readAt+rx.unread)]
+}
+
+// Lend keeps what Readable returned intact beside other calls, until Consume.
+func (s *Stream) Lend() { s.rx.lent = true }
+
+// Consume drops the first n bytes of what Readable returned.
+func (s *Stream) Consume(n int) {
+	rx := &s.rx
+	if rx.spill.size > 0 {
+		rx.spill.drop(n)
+	} else {
+		rx.unread -= n
+		if rx.readAt += n; rx.readAt == len(rx.window.Bytes) {
+			rx.readAt = 0
+		}
+	}
+	rx.lent = false
+	rx.starved = rx.starved || rx.buffered() == 0
+	rx.release()
+}
+
+// AwaitsData notes that a reader has found nothing. Only such a reader earns a larger window.
+func (s *Stream) AwaitsData() { s.rx.starved = true }
+
+// AtEOF reports whether the peer has ended its direction, and all of it was read.
+func (s *Stream) AtEOF() bool { return s.rx.finished && s.rx.buffered() == 0 }
+
+// WantsSpill reports whether the peer is out of room with less than Buffered unread.
+func (s *Stream) WantsSpill() bool {
+	rx := &s.rx
+	return rx.unread > 0 && rx.room() == 0 && rx.buffered() < Buffered && !rx.finished && !rx.lent && !s.closing
+}
+
+// Spill empties the ring into new, unpinned memory, if WantsSpill. The host calls
+// it when nobody is reading.
+func (s *Stream) Spill() {
+	if s.WantsSpill() {
+		s.rx.emptyRing(bytes.Clone)
+	}
+}
+
+func (rx *receiver) emptyRing(keep func([]byte) []byte) {
+	ring := rx.window.Bytes
+	first := min(rx.unread, len(ring)-rx.readAt)
+	rx.spill.add(keep(ring[rx.readAt : rx.readAt+first]))
+	rx.spill.add(keep(ring[:rx.unread-first]))
+	rx.readAt, rx.unread, rx.urgent = (rx.readAt+rx.unread)%len(ring), 0, true
+	rx.release()
+}
+
+// spill holds unread bytes outside any ring.
+type spill struct {
+	chunks [][]byte
+	size   int
+}
+
+func (q *spill) add(chunk []byte) {
+	if len(chunk) > 0 {
+		q.chunks = append(q.chunks, chunk)
+		q.size += len(chunk)
+	}
+}
+
+// drop takes n bytes off the first chunk.
+func (q *spill) drop(n int) {
+	q.size -= n
+	if q.chunks[0] = q.chunks[0][n:]; len(q.chunks[0]) == 0 {
+		q.chunks[0], q.chunks = nil, q.chunks[1:]
+	}
+	if q.size == 0 {
+		q.chunks = nil
+	}
+}

@@ -1,0 +1,42 @@
+package proto
+
+import "slices"
+
+// A TaskKind says what a Task asks for.
+type TaskKind uint8
+
+// The host answers each through the method named here.
+const (
+	MakeReceiveWindow TaskKind = iota // of Size or less; ProvideReceiveWindow
+	MakeSendWindow                    // of exactly Size; ProvideSendWindow
+	FreeWindow                        // revoke Window, and never reuse its bytes, which may be unread
+	ServeLane                         // AnswerLane
+	UseLane                           // the answer to OpenLane
+)
+
+// A Task is slow work, which the host does beside the data path.
+type Task struct {
+	Kind   TaskKind
+	Size   int
+	Window *Window
+	Lane   Lane
+}
+
+// HasTask reports whether NextTask has one.
+func (s *Stream) HasTask() bool { return len(s.tasks) > 0 }
+
+// NextTask takes the oldest task.
+func (s *Stream) NextTask() (task Task, ok bool) {
+	if ok = s.HasTask(); ok {
+		task = s.tasks[0]
+		s.tasks = slices.Delete(s.tasks, 0, 1)
+	}
+	return task, ok
+}
+
+func (s *Stream) free(w *Window) { s.tasks = append(s.tasks, Task{Kind: FreeWindow, Window: w}) }
+
+// addLaneTask drops the task that it outdates, so that a peer cannot pile them up.
+func (s *Stream) addLaneTask(kind TaskKind, lane Lane) {
+	s.tasks = append(slices.DeleteFunc(s.tasks, func(old Task) bool { return old.Kind == kind }), Task{Kind: kind, Lane: lane})
+}

@@ -1,0 +1,42 @@
+package transport
+
+import (
+	"net"
+	"net/netip"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/netverbs/netverbs/internal/rdmatest"
+	"github.com/netverbs/netverbs/verbs"
+)
+
+func TestMain(m *testing.M) { rdmatest.Main(m) }
+
+var allModes = []verbs.WaitMode{verbs.Park, verbs.SpinThenPark, verbs.PollOnly}
+
+// listen listens on the device's address until the test ends.
+func listen(t testing.TB, config ListenConfig) net.Listener {
+	t.Helper()
+	listener, err := config.Listen(t.Context(), "rdma", netip.AddrPortFrom(rdmatest.Addr(t), 0).String())
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	return listener
+}
+
+// connectTo returns both ends of a new connection, which are closed when the test ends.
+func connectTo(t testing.TB, listener net.Listener, options Options) (client, server *Conn) {
+	t.Helper()
+	dialled, err := (&Dialer{Options: options}).DialContext(t.Context(), "rdma", listener.Addr().String())
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = dialled.Close() })
+	accepted, err := listener.Accept()
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = accepted.Close() })
+	return dialled.(*Conn), accepted.(*Conn)
+}
+
+func newPair(t testing.TB, options Options) (client, server *Conn) {
+	t.Helper()
+	return connectTo(t, listen(t, ListenConfig{Options: options}), options)
+}

@@ -1,0 +1,101 @@
+package transport
+
+import (
+	"cmp"
+	"math"
+	"runtime"
+	"time"
+
+	"github.com/netverbs/netverbs/transport/internal/proto"
+	"github.com/netverbs/netverbs/verbs"
+)
+
+// Options are the settings that dialling and listening share. The zero Options
+// works, and [Conn.Options] returns those in force. A setting out of range is
+// refused by name, with an error that matches [syscall.EINVAL].
+type Options struct {
+	// Mode says how a blocked Read or Write waits, and Spin for how long it spins,
+	// if not the mode's default. Default: verbs.Park.
+	Mode verbs.WaitMode
+	Spin time.Duration
+
+	// Workers is how many completion channels of a device the connections spread
+	// over. Each is a descriptor, and is made when needed. Default: GOMAXPROCS.
+	Workers int
+
+	// MinWindow is the bytes in flight that a direction starts with, and returns to
+	// when idle; MaxWindow is what it may grow to. Each end pins a window for each
+	// direction, and the smaller of the two ends' settings holds. They range from
+	// 256 bytes to 64 MiB. Defaults: 3840 bytes and 4 MiB.
+	MinWindow, MaxWindow int
+
+	// MaxPinned refuses connections, buffers and grants once this package has pinned
+	// so many bytes in the process. Grown windows take at most half of it, and of
+	// RLIMIT_MEMLOCK. By default nothing is refused, and they take at most 1 GiB.
+	MaxPinned int64
+
+	// KeepAlive is how often a quiet connection is checked. The peer's device
+	// answers, so a paused program is not dropped. A silent host is noticed within
+	// twice this, plus 8 s. Default: 10 s. Negative turns it off.
+	KeepAlive time.Duration
+
+	// Linger is how long Close waits for the written bytes to arrive. Default: 5 s.
+	// Negative makes Close drop them and reset the connection.
+	Linger time.Duration
+
+	// TrafficClass is the IP type of service, or the InfiniBand QoS class. The
+	// dialler's holds in both directions.
+	TrafficClass uint8
+
+	// Fallback lets a dialler use TCP when RDMA fails or is slow to connect, and has
+	// a listener serve TCP too, on the same port. See [FallbackReason].
+	Fallback bool
+}
+
+const (
+	// Two such windows and the control buffers fill two 4 KiB pages.
+	defaultMinWindow = (8<<10 - controlBytes) / 2
+	defaultMaxWindow = 4 << 20
+	defaultKeepAlive = 10 * time.Second
+	defaultLinger    = 5 * time.Second
+
+	mostWorkers    = 1024
+	leastKeepAlive = 10 * time.Millisecond
+)
+
+// settled returns the options with their defaults filled in.
+func (o Options) settled() (Options, error) {
+	o.Spin = cmp.Or(o.Spin, o.Mode.DefaultSpin())
+	o.Workers = cmp.Or(o.Workers, min(runtime.GOMAXPROCS(0), mostWorkers))
+	o.MaxWindow = cmp.Or(o.MaxWindow, max(o.MinWindow, defaultMaxWindow))
+	o.MinWindow = cmp.Or(o.MinWindow, max(proto.SmallestWindow, min(o.MaxWindow, defaultMinWindow)))
+	o.MaxPinned = cmp.Or(o.MaxPinned, math.MaxInt64)
+	o.KeepAlive = cmp.Or(o.KeepAlive, defaultKeepAlive)
+	o.Linger = cmp.Or(o.Linger, defaultLinger)
+	return o, o.check()
+}
+
+func (o *Options) check() error {
+	switch {
+	case o.Mode > verbs.PollOnly:
+		return invalid("Mode is %v", o.Mode)
+	case o.Spin < 0 || o.Spin > 0 && o.Mode == verbs.Park:
+		return invalid("Spin is %v with Mode %v", o.Spin, o.Mode)
+	case o.Workers < 1 || o.Workers > mostWorkers:
+		return invalid("Workers is %d, outside 1 to %d", o.Workers, mostWorkers)
+	case o.MinWindow < proto.SmallestWindow || o.MinWindow > proto.LargestWindow:
+		return invalid("MinWindow is %d, outside %d to %d", o.MinWindow, proto.SmallestWindow, proto.LargestWindow)
+	case o.MaxWindow < o.MinWindow || o.MaxWindow > proto.LargestWindow:
+		return invalid("MaxWindow is %d, outside MinWindow (%d) to %d", o.MaxWindow, o.MinWindow, proto.LargestWindow)
+	case o.MaxPinned < o.connectionCost():
+		return invalid("MaxPinned is %d, and one connection needs %d", o.MaxPinned, o.connectionCost())
+	}
+	return checkKeepAlive(o.KeepAlive)
+}
+
+func checkKeepAlive(period time.Duration) error {
+	if period > 0 && period < leastKeepAlive {
+		return invalid("KeepAlive is %v, under %v", period, leastKeepAlive)
+	}
+	return nil
+}

@@ -1,0 +1,135 @@
+package transport
+
+import (
+	"time"
+
+	"github.com/netverbs/netverbs/transport/internal/proto"
+	"github.com/netverbs/netverbs/verbs"
+)
+
+// shrinkAfter is how long a grown window may go without a write.
+const shrinkAfter = time.Second
+
+type shrinker struct {
+	timer   *time.Timer
+	written uint64 // at the last look
+}
+
+// work does the stream's tasks, which sleep in the kernel, on a goroutine of its own.
+func (c *conn) work() {
+	for {
+		c.mu.Lock()
+		task, ok := c.stream.NextTask()
+		if c.working = ok && c.running; !c.working {
+			c.mu.Unlock()
+			return
+		}
+		c.mu.Unlock()
+
+		switch task.Kind {
+		case proto.MakeReceiveWindow:
+			c.growReceiveWindow(task.Size)
+		case proto.MakeSendWindow:
+			c.growSendWindow(task.Size)
+		case proto.FreeWindow:
+			c.freeWindow(task.Window)
+		case proto.ServeLane:
+			c.serveLane(task.Lane)
+		case proto.UseLane:
+			c.deliverLaneAnswer(task.Lane)
+		}
+	}
+}
+
+// affordableWindow runs under c.mu.
+func (c *conn) affordableWindow() int {
+	if c.account.pool == 0 {
+		c.account.pool = c.options.growthPool()
+	}
+	return c.account.affordableWindow()
+}
+
+func (c *conn) growReceiveWindow(size int) {
+	c.mu.Lock()
+	size = min(size, c.affordableWindow())
+	isLarger := size > c.stream.Counters().ReceiveWindow
+	c.mu.Unlock()
+
+	var mr *verbs.MR
+	if isLarger {
+		mr = c.allocWindow(size, verbs.AccessRemoteWrite)
+	}
+	c.mu.Lock()
+	defer c.nudge()
+	c.stream.ProvideReceiveWindow(c.addWindow(mr))
+}
+
+func (c *conn) growSendWindow(size int) {
+	mr := c.allocWindow(size, 0)
+	c.mu.Lock()
+	defer c.nudge()
+	c.stream.ProvideSendWindow(c.addWindow(mr))
+	if mr != nil && c.running {
+		c.scheduleShrink()
+	}
+}
+
+// allocWindow returns nil if there is no memory: the stream goes on in the window it has.
+func (c *conn) allocWindow(size int, access verbs.Access) *verbs.MR {
+	if !c.account.chargeWindow(size) {
+		return nil
+	}
+	mr, err := c.pd.Alloc(size, access)
+	if err != nil {
+		c.account.refundWindow(size)
+	}
+	return mr
+}
+
+func (c *conn) addWindow(mr *verbs.MR) *proto.Window {
+	if mr == nil {
+		return nil
+	}
+	if c.windows == nil {
+		c.windows = make(map[*proto.Window]*verbs.MR)
+	}
+	window := &proto.Window{Bytes: mr.Bytes(), Place: placeOf(mr.Remote())}
+	c.windows[window] = mr
+	return window
+}
+
+func (c *conn) freeWindow(window *proto.Window) {
+	c.mu.Lock()
+	mr := c.windows[window]
+	delete(c.windows, window)
+	// The scratch requests would keep the memory from the collector.
+	c.message, c.requests, c.segments = proto.Message{}, [2]verbs.SendRequest{}, [2]verbs.Segment{}
+	c.mu.Unlock()
+
+	if err := mr.Close(); err != nil {
+		c.abort(aborted(err))
+	}
+	c.account.refundWindow(len(window.Bytes))
+}
+
+func (c *conn) scheduleShrink() {
+	if s := &c.shrinker; s.timer == nil {
+		s.timer = time.AfterFunc(shrinkAfter, c.shrinkIfIdle)
+	} else {
+		s.timer.Reset(shrinkAfter)
+	}
+}
+
+func (c *conn) shrinkIfIdle() {
+	c.mu.Lock()
+	defer c.nudge()
+	c.collect()
+	written := c.stream.Counters().Written
+	if written == c.shrinker.written {
+		c.stream.Shrink()
+	}
+	c.shrinker.written = written
+	if c.running && c.stream.HoldsGrownWindow() {
+		c.scheduleShrink()
+	}
+}
