@@ -1,0 +1,60 @@
+package main
+
+import "fmt"
+
+// A measure runs one side of a row, and returns the microseconds that one unit of work took.
+type measure func(*bed) (float64, error)
+
+// A row is one comparison. Both sides do the same work, in two processes.
+type row struct {
+	name  string
+	clock clock
+	peer  string
+	ours  measure
+	its   measure
+	// isRate shows the ratio as rates, so that more is better. bound is the worst ratio that meets the target.
+	isRate bool
+	bound  float64
+	rounds int // at most, for a row that is slow to set up
+}
+
+func rows() []row {
+	const (
+		pollingSend = "lat -k send -wait poll -s 64 -t 1 -Q 1 -I 0"
+		parkedSend  = "lat -k send -s 64 -t 1 -r 500 -Q 1 -I 0"
+		parked      = "lat -s 64"
+		spinning    = "lat -s 64 -wait poll"
+		bulk        = "bw -s 64k"
+	)
+	raw := func(kind string, size, signalEvery, count int) row {
+		return row{
+			name: fmt.Sprintf("verbs/%s/%d", kind, size), clock: wall, peer: "ib_" + kind + "_bw", isRate: true, bound: 0.97,
+			ours: perMessage(fmt.Sprintf("bw -k %s -wait poll -s %d -t 128 -Q %d -l 1 -I 0", kind, size, signalEvery), count),
+			its:  perftestRate(fmt.Sprintf("ib_%s_bw -s %d -t 128 -Q %d -I 0", kind, size, signalEvery), count),
+		}
+	}
+	return []row{
+		{name: "verbs/latency/poll", clock: wall, peer: "ib_send_lat", bound: 1.05, ours: medianHalfTrip(pollingSend, 5000), its: sendLatency(5000)},
+		raw("write", 64<<10, 1, 1000),
+		raw("read", 64<<10, 1, 1000),
+		raw("write", 64, 100, 30000),
+		{name: "stream/latency/spin", clock: wall, peer: "rstream", bound: 1, ours: meanHalfTrip(spinning, 5000), its: rstream("-T n", 64, 1, 5000)},
+		{name: "stream/latency/spin-vs-verbs", clock: wall, peer: "ib_send_lat", ours: medianHalfTrip(spinning, 5000), its: sendLatency(5000)},
+		{name: "stream/64", clock: wall, peer: "rstream", isRate: true, bound: 3, ours: perMessage("bw -s 64", 300000), its: rstream("-T n", 64, 10000, 1)},
+		{name: "stream/connect", clock: wall, peer: "cmtime", isRate: true, bound: 0.8, ours: perConnection(300), its: cmtime(300)},
+
+		{name: "verbs/latency/park", clock: instructions, peer: "ibv_rc_pingpong -e", bound: 1.15, ours: meanHalfTrip(parkedSend, 2000), its: pingpong(2000)},
+		{name: "stream/latency/park", clock: instructions, peer: "rstream -T b", bound: 1, ours: meanHalfTrip(parked, 2000), its: rstream("-T b", 64, 1, 2000)},
+		{name: "stream/65536", clock: instructions, peer: "rstream -T b", bound: 1, ours: perMessage(bulk, 1000), its: rstream("-T b", 64<<10, 500, 1)},
+		{
+			name: "stream/65536-vs-verbs", clock: instructions, peer: "ib_send_bw -e",
+			ours: perMessage(bulk, 1000), its: perftestRate("ib_send_bw -e -s 65536", 1000),
+		},
+		{name: "stream/latency/tcp", clock: instructions, peer: "Go on kernel TCP", ours: meanHalfTrip(parked, 2000), its: meanHalfTrip(parked+" -k tcp", 2000)},
+		{name: "stream/65536-tcp", clock: instructions, peer: "Go on kernel TCP", ours: perMessage(bulk, 1000), its: perMessage(bulk+" -k tcp", 1000)},
+		{
+			name: "stream/among-idle", clock: instructions, peer: "the same alone", bound: 1.1, rounds: 1,
+			ours: meanHalfTrip(parked+" -idle 10000", 20000), its: meanHalfTrip(parked, 20000),
+		},
+	}
+}
