@@ -63,6 +63,7 @@ func (f *file) createSRQ(c *Command) error {
 	if err != nil {
 		return err
 	}
+	memory.Record = memory.Record[:4] // an SRQ uses only the first word
 	r := &receiveRing{slots: uint32(slots), stride: uint32(stride), shared: true}
 	r.owner = f.add(&object{
 		kind: abi.UVERBS_OBJECT_SRQ, Queue: memory, state: r, tag: in[uint64](c, abi.UVERBS_ATTR_CREATE_SRQ_USER_HANDLE),

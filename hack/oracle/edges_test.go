@@ -1,0 +1,118 @@
+package oracle
+
+import (
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/netverbs/netverbs/internal/provider/mlx5/mlx5sim"
+	"github.com/netverbs/netverbs/verbs"
+)
+
+// loop is a queue pair that is joined to itself.
+type loop struct {
+	*session
+	mr *verbs.MR
+	cq *verbs.CQ
+	qp *verbs.QP
+}
+
+// newLoop gives the queue pair an SRQ of 31 if it has no RecvDepth.
+func newLoop(t testing.TB, mode mlx5sim.Mode, cqDepth int, c verbs.QPConfig) loop {
+	l := loop{session: newSession(t, mlx5sim.Config{Mode: mode, SRQSlots: 32})}
+	pd := l.newPD()
+	l.mr, l.cq = l.newMR(pd, memorySize), l.newCQ(cqDepth, 0)
+	if c.SendCQ, c.RecvCQ = l.cq, l.cq; c.RecvDepth == 0 {
+		c.SRQ = l.newSRQ(pd, verbs.SRQConfig{Depth: 31, Segments: 1})
+	}
+	l.qp = l.newQP(pd, c)
+	l.connect(l.qp, l.qp, l.plainPath())
+	return l
+}
+
+// The counters of sends and receives have 16 bits.
+func TestCounterWrap(t *testing.T) {
+	for name, c := range map[string]verbs.QPConfig{
+		"own receives":    {SendDepth: 32, SendSegments: 1, MaxInline: 70, RecvDepth: 32, RecvSegments: 1},
+		"shared receives": {SendDepth: 32, SendSegments: 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			const batch = 31
+			l := newLoop(t, mlx5sim.Stepped, 63, c)
+			sends, receives := make([]verbs.SendRequest, batch), make([]verbs.RecvRequest, batch)
+			for id := uint64(0); id < 1<<16+1000; {
+				for i := range batch {
+					id++
+					receives[i] = verbs.RecvRequest{ID: id, Local: []verbs.Segment{l.mr.Segment(0, 100)}}
+					sends[i] = verbs.SendRequest{ID: id, Op: verbs.OpSendImm, Inline: make([]byte, id%uint64(c.MaxInline+1))}
+				}
+				sends[batch-1].Flags = verbs.Signaled
+				require.Equal(t, batch, l.receive(l.qp, receives...))
+				require.Equal(t, batch, l.send(l.qp, sends...))
+				l.step()
+				require.Len(t, l.poll(l.cq, 64), batch+1)
+			}
+			l.compare()
+		})
+	}
+}
+
+// A CQ's index has 24 bits, and shares a word with the rest of an arming.
+func TestIndexWrap(t *testing.T) {
+	l := newLoop(t, mlx5sim.Stepped, 127, verbs.QPConfig{SendDepth: 8, SendSegments: 1, RecvDepth: 1, RecvSegments: 1})
+	write := verbs.SendRequest{Op: verbs.OpWrite, Flags: verbs.Signaled}
+	l.send(l.qp, write)
+	l.step()
+	l.poll(l.cq, 1) // the spin repeats this completion
+	l.spin(l.cq, entryFor(l.qp, 0, 8), 1<<24/64-1, 64)
+	for range 20 {
+		l.arm(l.cq, false)
+		l.send(l.qp, write, write, write, write, write)
+		l.step()
+		l.event()
+		require.Len(t, l.poll(l.cq, 64), 5)
+	}
+	produced, _ := l.card.Progress(l.ids[l.cq].Number)
+	require.Greater(t, produced, uint32(1<<24))
+	l.compare()
+}
+
+func TestEverySyndrome(t *testing.T) {
+	l := newLoop(t, mlx5sim.Stepped, 7, verbs.QPConfig{SendDepth: 1, SendSegments: 1, RecvDepth: 1, RecvSegments: 1})
+	for syndrome := range 256 {
+		l.card.FailNext(uint8(syndrome))
+		l.send(l.qp, verbs.SendRequest{ID: uint64(syndrome)})
+		l.step()
+		require.Len(t, l.poll(l.cq, 4), 1)
+		l.reset(l.qp)
+		l.connect(l.qp, l.qp, l.plainPath())
+	}
+	l.compare()
+}
+
+// Both sides must grant the same sizes, and refuse the same.
+func TestSizes(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 2))
+	upTo := func(most int) int { return 1 + r.IntN(1+(most-1)>>r.IntN(12)) }
+	s := newSession(t, mlx5sim.Config{SRQSlots: 64})
+	pd, cq := s.newPD(), s.newCQ(1, 0)
+	var refused int
+	for range 300 {
+		c := verbs.QPConfig{
+			Type: verbs.QPType(r.IntN(3)), SendCQ: cq, RecvCQ: cq, MaxInline: upTo(1200) - 1,
+			SendDepth: upTo(1 << 15), SendSegments: upTo(30), RecvDepth: upTo(1 << 12), RecvSegments: upTo(30),
+		}
+		if c.MaxInline > 892 && c.MaxInline < 1000 {
+			continue // libmlx5 allows requests of 64 units here
+		}
+		if qp := s.newQP(pd, c); qp != nil {
+			s.destroy(qp)
+		} else {
+			refused++
+		}
+		s.destroy(s.newCQ(upTo(300), 0), s.newSRQ(pd, fullSRQ(64, r, 31)))
+	}
+	require.NotZero(t, refused)
+	s.compare()
+}

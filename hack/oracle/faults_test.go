@@ -1,0 +1,99 @@
+package oracle
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// A fault replaces an expression of the provider's source with a wrong one.
+type fault struct {
+	name, test, file string
+	right, wrong     string
+}
+
+const random = "TestRandomPrograms"
+
+var faults = []fault{
+	{"fence flag lost", random, "send.go", "s.Flags&7", "s.Flags&6"},
+	{"immediate always written", random, "send.go", "s.Extra&op.extraMask", "s.Extra"},
+	{"size over a block's multiple", random, "send.go", "uint32(size+unitsPerBlock-1)", "uint32(size+unitsPerBlock)"},
+	{"inline data does not wrap", random, "send.go", "n < len(data)", "n < 0"},
+	{"unsignalled sends never retire", random, "send.go", "request.upTo", "q.polled+1"},
+	{"one request too many", random, "ring.go", "o.retired.Load() + o.depth", "o.retired.Load() + o.depth + 1"},
+	{"list not ended", random, "ring.go", "len(segments) < len(slot)", "len(segments)+1 < len(slot)"},
+	{"events not counted", random, "cq.go", "q.events&3<<28", "q.events&1<<28"},
+	{"owner bit moved with its entry", random, "entry.go", "e[kindAndOwner] & ownerBit", "other[kindAndOwner] & ownerBit"},
+	{"shared slot leaked by clean-up", random, "cq.go", "gone.shared != nil && e.isReceive()", "false"},
+	{"send CQ not cleaned", random, "qp.go", "q.sendCQ != q.recvCQ", "false"},
+	{"service level unshifted on RoCE", random, "ah.go", "attr.SL & 7 << 1", "attr.SL & 7"},
+	{"sender's LID unswapped", random, "entry.go", "binary.BigEndian.Uint16(e[sourceLID:])", "binary.LittleEndian.Uint16(e[sourceLID:])"},
+	{"shared segments not rounded", "TestSizes", "srq.go", "uint32(plan.units-1)", "params.MaxSGE"},
+	{"receive counter not cut", "TestCounterWrap/own", "ring.go", "posted&0xffff", "posted"},
+	{"send counter not cut", "TestCounterWrap/own", "send.go", "q.counter&0xffff", "q.counter"},
+	{"consumer index not cut", "TestIndexWrap", "cq.go", "bits.ReverseBytes32(q.consumed&indexMask)", "bits.ReverseBytes32(q.consumed)"},
+}
+
+// TestPlantedFaults builds these tests once more, against a provider in which a
+// variable switches each fault on, and expects each to be caught.
+func TestPlantedFaults(t *testing.T) {
+	oracle, err := buildOracle()
+	require.NoError(t, err)
+	binary := buildFaulty(t)
+	run := func(fault, test string) (string, error) {
+		cmd := exec.CommandContext(t.Context(), binary, "-test.run", test, "-test.failfast")
+		cmd.Env = append(os.Environ(), builtOracle+"="+oracle, "PLANTED="+fault)
+		output, err := cmd.CombinedOutput()
+		return string(output), err
+	}
+	output, err := run("none", "TestEverySyndrome")
+	require.NoError(t, err, "with no fault:\n%s", output)
+	for _, f := range faults {
+		output, err := run(f.name, f.test)
+		if err == nil || !strings.Contains(output, mismatch) {
+			t.Errorf("the comparison missed: %s\n%s", f.name, output)
+		}
+	}
+}
+
+func buildFaulty(t *testing.T) (binary string) {
+	provider, err := filepath.Abs("../../internal/provider/mlx5")
+	require.NoError(t, err)
+	sources := map[string]string{"planted.go": `package mlx5
+		import "os"
+		var planted = os.Getenv("PLANTED")
+		func plant[T any](name string, right, wrong T) T {
+			if name == planted {
+				return wrong
+			}
+			return right
+		}`}
+	for _, f := range faults {
+		if sources[f.file] == "" {
+			source, err := os.ReadFile(filepath.Join(provider, f.file))
+			require.NoError(t, err)
+			sources[f.file] = string(source)
+		}
+		require.Equal(t, 1, strings.Count(sources[f.file], f.right), "%s must hold %q once", f.file, f.right)
+		sources[f.file] = strings.Replace(sources[f.file], f.right, fmt.Sprintf("plant(%q, %s, %s)", f.name, f.right, f.wrong), 1)
+	}
+
+	dir, replace := t.TempDir(), map[string]string{}
+	for name, source := range sources {
+		replace[filepath.Join(provider, name)] = filepath.Join(dir, name)
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(source), 0o600))
+	}
+	overlay, err := json.Marshal(map[string]any{"Replace": replace})
+	require.NoError(t, err)
+	overlayFile, binary := filepath.Join(dir, "overlay.json"), filepath.Join(dir, "faulty.test")
+	require.NoError(t, os.WriteFile(overlayFile, overlay, 0o600))
+	output, err := exec.CommandContext(t.Context(), "go", "test", "-c", "-vet=off", "-overlay", overlayFile, "-o", binary, ".").CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	return binary
+}
