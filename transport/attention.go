@@ -15,14 +15,13 @@ type attention struct {
 	watched    bool // its backlog counts among the worker's watchers
 
 	visited     bool // by a caller, since the last tick
-	reading     bool
-	readerTicks int // since the last Read
+	readerTicks int  // since the last Read
 
 	server *waiter // the leader, while it serves this connection
 	woke   bool    // it has woken a caller
 }
 
-func (c *conn) readerIsAway() bool { return c.readerTicks >= ticksUntilAway && !c.reading }
+func (c *conn) readerIsAway() bool { return c.readerTicks >= ticksUntilAway && !c.reader.inCall }
 
 // hasLoneBacklog is true if there is work that no caller is about to do.
 func (c *conn) hasLoneBacklog() bool {
@@ -42,7 +41,7 @@ func (c *conn) settle(arm bool) {
 		backlog = c.hasLoneBacklog()
 	}
 	c.setWatched(backlog)
-	if !c.tended && c.running && (!c.armed || !c.reading && c.stream.WantsSpill()) {
+	if !c.tended && c.running && (!c.armed || !c.reader.inCall && c.stream.WantsSpill()) {
 		c.tended = true
 		c.worker.tend(c)
 	}

@@ -23,9 +23,8 @@ func (c *Conn) Read(p []byte) (int, error) {
 }
 
 func (c *conn) read(p []byte) (n int, err error) {
-	c.reader.turn.Lock()
 	c.mu.Lock()
-	c.reading = true
+	c.reader.takeTurn()
 	c.collect()
 	for err = c.readRefusal(); err == nil && len(p) > 0; err = c.readRefusal() {
 		if n = c.copyOut(p); n > 0 {
@@ -37,9 +36,9 @@ func (c *conn) read(p []byte) (n int, err error) {
 		c.stream.AwaitsData()
 		c.await(&c.reader)
 	}
-	c.reading, c.readerTicks = false, 0
+	c.readerTicks = 0
+	c.reader.passTurn()
 	c.leave()
-	c.reader.turn.Unlock()
 	if err == nil || err == io.EOF { //nolint:errorlint // it is bare, and must stay so
 		return n, err
 	}

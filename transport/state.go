@@ -69,6 +69,7 @@ func newConn(info verbs.DeviceInfo, options Options) (*conn, error) {
 	c.closing, c.ended, c.released = make(chan struct{}), make(chan struct{}), make(chan struct{})
 	c.account.limit = options.MaxPinned
 	c.reader.woken, c.writer.woken = make(chan struct{}, 1), make(chan struct{}, 1)
+	c.reader.turn.L, c.writer.turn.L = &c.mu, &c.mu
 	if err := c.openLink(info); err != nil {
 		c.discard()
 		return nil, err

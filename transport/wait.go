@@ -8,16 +8,35 @@ import (
 	"github.com/netverbs/netverbs/verbs"
 )
 
-// A waiter is the caller of one direction. Further callers queue for turn.
+// A waiter is the caller of one direction. Further callers queue for their turn.
 type waiter struct {
-	turn  sync.Mutex // before the connection's lock
 	ready atomic.Bool
 	woken chan struct{} // a stale token costs only a look at ready
 
 	// Under the connection's lock.
+	inCall   bool
+	queued   int
+	turn     sync.Cond
 	waiting  bool // in await
 	parked   bool
 	deadline deadline
+}
+
+// takeTurn uses the connection's lock, since one of its own would double the
+// atomic operations of a small call.
+func (w *waiter) takeTurn() {
+	for w.inCall {
+		w.queued++
+		w.turn.Wait()
+		w.queued--
+	}
+	w.inCall = true
+}
+
+func (w *waiter) passTurn() {
+	if w.inCall = false; w.queued > 0 {
+		w.turn.Signal()
+	}
 }
 
 func (w *waiter) isAsleep() bool { return w.parked && !w.ready.Load() }

@@ -23,9 +23,11 @@ func (c *Conn) Write(p []byte) (int, error) {
 }
 
 func (c *conn) write(p []byte) (n int, err error) {
-	c.writer.turn.Lock()
 	c.mu.Lock()
-	c.collect()
+	c.writer.takeTurn()
+	if !c.visited || !c.stream.SendsAtOnce(len(p)) {
+		c.collect()
+	}
 	for err = c.writeRefusal(); err == nil && n < len(p); err = c.writeRefusal() {
 		room := c.stream.Writable()
 		if len(room) == 0 {
@@ -42,8 +44,8 @@ func (c *conn) write(p []byte) (n int, err error) {
 	if err != nil {
 		n, err = c.failWrite(n, len(p), err)
 	}
+	c.writer.passTurn()
 	c.leave()
-	c.writer.turn.Unlock()
 	return n, err
 }
 

@@ -99,13 +99,11 @@ func (s *Stream) nextData(m *Message) {
 	f, tx := &s.flight, &s.tx
 	ring := tx.window.Bytes
 	length := min(tx.unsent(), len(ring)-tx.sendAt)
-	*m = Message{
-		Kind: Data, Payload: ring[tx.sendAt : tx.sendAt+length], Window: tx.window, Offset: tx.sendAt,
-		To: Place{tx.peer.Addr + uint64(tx.sendAt), tx.peer.Key},
-		// A run of small writes asks for the completion that the next ones wait for.
-		// A header and its body are no run.
-		Signaled: s.coalesce && (tx.held || s.isSmall() && f.messages-f.delivered >= 2),
-	}
+	m.Kind, m.Payload, m.Window, m.Offset = Data, ring[tx.sendAt:tx.sendAt+length], tx.window, tx.sendAt
+	m.To.Addr, m.To.Key = tx.peer.Addr+uint64(tx.sendAt), tx.peer.Key
+	// A run of small writes asks for the completion that the next ones wait for.
+	// A header and its body are no run.
+	m.Signaled = s.coalesce && (tx.held || s.isSmall() && f.messages-f.delivered >= 2)
 	tx.held = false
 	tx.sent += uint64(length)
 	if tx.sendAt += length; tx.sendAt == len(ring) {

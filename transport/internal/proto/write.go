@@ -33,6 +33,13 @@ func (s *Stream) Writable() []byte {
 	return ring[tx.writeAt:min(len(ring), tx.writeAt+room)]
 }
 
+// SendsAtOnce reports whether a write of size bytes would leave whole, so that
+// no completion could speed it up.
+func (s *Stream) SendsAtOnce(size int) bool {
+	f := &s.flight
+	return f.canSend() && f.hasSlot() && !f.awaitsCompletion() && size <= len(s.Writable())
+}
+
 // Reserve lets the host fill what Writable returned beside other calls, until Commit.
 func (s *Stream) Reserve() { s.tx.reserved = true }
 
