@@ -53,9 +53,13 @@ func (c *Completion) decode(from *provider.Completion) {
 	c.SourceQP, c.SourceLID, c.PKeyIndex = QPNumber(from.SourceQP), LID(from.SourceLID), from.PKeyIndex
 	c.ServiceLevel, c.PathBits = from.SL, from.PathBits
 	c.Status, c.Op = Status(from.Status), completedOps[from.Opcode]
-	c.HasImmediate = from.Flags&abi.IB_WC_WITH_IMM != 0
-	c.HasInvalidated = from.Flags&abi.IB_WC_WITH_INVALIDATE != 0
-	c.HasHeader = from.Flags&abi.IB_WC_GRH != 0
+	flags := from.Flags
+	if from.Opcode < abi.IB_WC_RECV || from.Status != 0 {
+		flags = 0 // devices also flag a send that had an immediate, without its value
+	}
+	c.HasImmediate = flags&abi.IB_WC_WITH_IMM != 0
+	c.HasInvalidated = flags&abi.IB_WC_WITH_INVALIDATE != 0
+	c.HasHeader = flags&abi.IB_WC_GRH != 0
 	c.Immediate, c.Invalidated = 0, 0
 	if c.HasImmediate {
 		c.Immediate = from.Extra

@@ -51,6 +51,9 @@ func (q *cq) Poll(out []provider.Completion) (int, error) {
 		c.QP, c.SourceQP, c.VendorError = wc.QPNum, wc.SrcQP, wc.VendorErr
 		c.SourceLID, c.PKeyIndex, c.SL, c.PathBits = wc.SLID, wc.PkeyIndex, wc.SL, wc.DLIDPathBits
 		c.Status, c.Opcode, c.Flags = uint8(wc.Status), uint8(wc.Opcode), uint8(wc.WCFlags)
+		if wc.SrcQP == 0 { // the kernel claims a header for every receive, datagram or not
+			c.Flags &^= abi.IB_WC_GRH
+		}
 		if c.Flags&abi.IB_WC_WITH_IMM != 0 {
 			c.Extra = swapNetworkOrder(wc.Ex)
 		}

@@ -56,7 +56,7 @@ func view[T any](union *[120]byte) *T { return (*T)(unsafe.Pointer(union)) }
 
 func putSegments(to []byte, segments []abi.SGE) {
 	list := unsafe.Slice((*abi.SGE)(unsafe.Pointer(unsafe.SliceData(to))), len(to)/int(unsafe.Sizeof(abi.SGE{})))
-	for i := range segments {
+	for i := range segments { //nolint:staticcheck // unlike copy, this cannot drop a segment in silence
 		list[i] = segments[i]
 	}
 }
