@@ -32,6 +32,7 @@ type CompChannel struct {
 
 	waiter      waiter // of Wait
 	interrupted atomic.Bool
+	closed      atomic.Bool
 
 	mu        sync.Mutex         // after a CQ's
 	ready     atomic.Pointer[CQ] // the list of queues for Wait to return; written under mu
@@ -43,7 +44,7 @@ func (d *Device) NewCompChannel() (*CompChannel, error) {
 	var ch *CompChannel
 	err := using(func() (err error) {
 		if ch, err = d.newChannel(); err == nil {
-			ch.res.kind, ch.res.destroy = kindChannel, ch.fd.Close
+			ch.res.kind, ch.res.destroy = kindChannel, ch.destroy
 			ch.res.setParents(&d.res)
 		}
 		return err
@@ -83,6 +84,9 @@ func (ch *CompChannel) Wait(ctx context.Context) (*CQ, error) {
 	if err = ch.await(ctx, &ch.waiter, func() bool { return ch.ready.Load() != nil || ch.interrupted.Load() }); err != nil {
 		return nil, opError("wait", err)
 	}
+	if ch.closed.Load() {
+		return nil, opError("wait", ErrClosed)
+	}
 	if ch.interrupted.Load() && ch.interrupted.Swap(false) {
 		return nil, ErrInterrupted
 	}
@@ -100,6 +104,11 @@ func (ch *CompChannel) Interrupt() {
 // Close closes the channel's queues, wakes its waiters, and frees it
 // (ibv_destroy_comp_channel).
 func (ch *CompChannel) Close() error { return opError("close completion channel", ch.res.close()) }
+
+func (ch *CompChannel) destroy() error {
+	ch.closed.Store(true)
+	return ch.fd.Close()
+}
 
 func (ch *CompChannel) addReady(cq *CQ) {
 	ch.mu.Lock()

@@ -57,18 +57,18 @@ func (cq *CQ) Wait(ctx context.Context, out []Completion) (int, error) {
 		n, err = cq.Poll(out)
 		return n > 0 || err != nil
 	}
+	polledOrEnded := func() bool { return polled() || ctx.Err() != nil }
 	switch {
 	case polled():
 	case cq.config.Mode == PollOnly:
-		done := ctx.Done()
-		spin.Poll(cq.config.Spin, func() bool { return polled() || done != nil && ctx.Err() != nil })
-		if n == 0 && err == nil {
-			err = opError("wait", ctx.Err())
-		}
-	case cq.config.Mode == SpinThenPark && cq.backoff.Until(cq.config.Spin, polled):
+		spin.Poll(cq.config.Spin, polledOrEnded)
+	case cq.config.Mode == SpinThenPark && cq.backoff.Until(cq.config.Spin, polledOrEnded):
 	default:
 		n, err = cq.park(ctx, out)
 		err = opError("wait", err)
+	}
+	if n == 0 && err == nil {
+		err = opError("wait", ctx.Err())
 	}
 	return n, err
 }
