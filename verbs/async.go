@@ -3,6 +3,7 @@ package verbs
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -23,6 +24,7 @@ type asyncEvents struct {
 	queue   chan Event // closed when the reader ends
 	reader  sync.WaitGroup
 	stopped atomic.Bool
+	dismiss chan struct{}
 
 	// subjects holds, under the number that the kernel knows each object by, an
 	// Event that names it.
@@ -37,13 +39,19 @@ func (a *asyncEvents) start(file *uverbs.File) error {
 	if a.fd, err = netpoll.New(fd, "RDMA async events"); err != nil {
 		return err
 	}
-	a.queue = make(chan Event, maxUnreadEvents)
-	a.reader.Go(a.read)
+	a.queue, a.dismiss = make(chan Event, maxUnreadEvents), make(chan struct{})
+	a.reader.Go(func() {
+		a.read()
+		// Even a removed device must outlive its pins, or the runtime panics.
+		<-a.dismiss
+		runtime.KeepAlive(a)
+	})
 	return nil
 }
 
 func (a *asyncEvents) stop() error {
 	a.stopped.Store(true)
+	close(a.dismiss)
 	defer a.reader.Wait()
 	return a.fd.Close()
 }
