@@ -136,7 +136,9 @@ func (cq *CQ) pollLocked(out []Completion) (n int, err error) {
 		got, err := cq.driver.Poll(batch)
 		for i := range batch[:got] {
 			if len(cq.markers) == 0 || !cq.takeMarker(&batch[i]) {
-				out[n].decode(&batch[i])
+				if out[n].decode(&batch[i]); out[n].HasInvalidated {
+					cq.device.bindings.unbind(out[n].Invalidated)
+				}
 				n++
 			}
 		}
@@ -147,6 +149,9 @@ func (cq *CQ) pollLocked(out []Completion) (n int, err error) {
 			break // the next call reports it
 		}
 		if got < len(batch) {
+			if len(cq.markers) > 0 {
+				cq.dropLateMarkers()
+			}
 			break
 		}
 	}

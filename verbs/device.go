@@ -23,6 +23,8 @@ type Device struct {
 	driver provider.Context
 	events asyncEvents
 
+	bindings bindings
+
 	strandedMu sync.Mutex
 	stranded   []*MR // regions that the kernel would not deregister
 }

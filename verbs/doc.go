@@ -33,7 +33,7 @@
 //	PD           its queue pairs, shared receive queues, windows, regions and address handles
 //	CompChannel  its completion queues
 //	CQ, SRQ      the queue pairs that use it
-//	MR, QP       the windows last bound to it
+//	MR, QP       the windows last bound to it, and those that a failed invalidation left on it
 //
 // The garbage collector closes nothing, since a peer may still be using it.
 //

@@ -17,6 +17,8 @@ type marker struct {
 	id   uint64
 	qp   *QP
 	seen context.CancelCauseFunc
+	// late is set once the completion, if it is not in the queue, will never be.
+	late bool
 }
 
 var errDrained = errors.New("drained")
@@ -46,7 +48,7 @@ func (qp *QP) drainQueue(ctx context.Context, cq *CQ, each func(Completion), pos
 	defer seen(nil)
 	id := rand.Uint64()
 	cq.mu.Lock()
-	cq.markers = append(cq.markers, marker{id, qp, seen})
+	cq.markers = append(cq.markers, marker{id: id, qp: qp, seen: seen})
 	cq.mu.Unlock()
 
 	flush := func() error { return qp.control(func() error { return qp.modify(ToError{}) }) }
@@ -101,14 +103,21 @@ func (cq *CQ) takeMarker(c *provider.Completion) bool {
 	return i >= 0
 }
 
-// abandonDrains ends the drains whose markers may never complete. The markers
-// stay listed, in case they do.
+// abandonDrains follows the queue pair's reset or destruction, and ends its drains.
+// Their markers stay listed until the CQ has been seen empty.
 func (qp *QP) abandonDrains(cause error) {
 	qp.withCQsLocked(func() {
-		for _, m := range slices.Concat(qp.config.SendCQ.markers, qp.config.RecvCQ.markers) {
-			if m.qp == qp {
-				m.seen(cause)
+		for _, cq := range [...]*CQ{qp.config.SendCQ, qp.config.RecvCQ} {
+			for i := range cq.markers {
+				if m := &cq.markers[i]; m.qp == qp {
+					m.seen(cause)
+					m.late = true
+				}
 			}
 		}
 	})
+}
+
+func (cq *CQ) dropLateMarkers() {
+	cq.markers = slices.DeleteFunc(cq.markers, func(m marker) bool { return m.late })
 }

@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/netverbs/netverbs/internal/abi"
+	"github.com/netverbs/netverbs/internal/sys"
 	"github.com/netverbs/netverbs/internal/uverbs"
 )
 
@@ -63,7 +64,11 @@ func (pd *PD) Alloc(size int, access Access) (*MR, error) {
 		return nil, opError("allocate memory", err)
 	}
 	page := os.Getpagesize()
-	memory := make([]byte, (size+page-1)/page*page)
+	pages := (size + page - 1) / page * page
+	if uint64(pages) > sys.PhysicalMemory() { // make would end the process
+		return nil, opError("allocate memory", fmt.Errorf("%w: %d bytes are more than the machine has", syscall.ENOMEM, pages))
+	}
+	memory := make([]byte, pages)
 	if abi.Address(memory)%uint64(page) != 0 { // only if pages are larger than the heap's own
 		memory = make([]byte, len(memory)+page)
 		memory = memory[-abi.Address(memory)%uint64(page):]
@@ -141,8 +146,9 @@ func (mr *MR) Close() error { return opError("close MR", mr.res.close()) }
 
 func (mr *MR) destroy() error {
 	mr.closed.Store(true)
-	if err := ignoreRemoval(mr.pd.device.file.DestroyMR(mr.handle)); err != nil {
-		mr.pd.device.strand(mr)
+	device := mr.pd.device
+	if err := device.bindings.destroy(&mr.res, func() error { return device.file.DestroyMR(mr.handle) }); err != nil {
+		device.strand(mr)
 		return err
 	}
 	mr.pinner.Unpin()

@@ -15,7 +15,7 @@ const (
 	OpRead                     // Remote
 	OpCompareSwap              // Remote, Compare, Swap; the old value lands in 8 Local bytes
 	OpFetchAdd                 // Remote, Add; likewise
-	OpInvalidate               // Invalidate: the key of a local window
+	OpInvalidate               // Invalidate: the key of a window bound to this queue pair
 
 	// These appear only in completions.
 

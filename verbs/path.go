@@ -25,7 +25,7 @@ type Path struct {
 	DestGID        GID
 	SourceGIDIndex int
 	FlowLabel      uint32
-	HopLimit       uint8 // default 64
+	HopLimit       uint8 // default 64; on RoCE the kernel puts the route's in its place
 	TrafficClass   uint8
 }
 

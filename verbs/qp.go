@@ -59,6 +59,8 @@ type QP struct {
 
 	// state is the last that we set or saw; the device may since have failed.
 	state atomic.Uint32
+	// noReadDepth is set while the device would hold a READ or an atomic for ever.
+	noReadDepth atomic.Bool
 
 	controlMu sync.Mutex // before sendMu; covers transitions and the next two
 	port      int
@@ -178,10 +180,10 @@ func (qp *QP) destroy() error {
 	qp.sendMu.Unlock()
 	qp.receives.refuse(ErrClosed)
 	qp.pd.device.events.subjects.Remove(qp.key)
-	qp.abandonDrains(ErrClosed)
+	defer qp.abandonDrains(ErrClosed)
 
 	err := qp.detachAll()
-	if destroyErr := ignoreRemoval(qp.driver.Destroy()); destroyErr != nil {
+	if destroyErr := qp.pd.device.bindings.destroy(&qp.res, qp.driver.Destroy); destroyErr != nil {
 		return errors.Join(err, destroyErr) // the device may still use the rings
 	}
 	qp.withCQsLocked(qp.driver.Release)

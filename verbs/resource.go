@@ -50,13 +50,14 @@ func (r *resource) leave() { r.commands.Done() }
 
 // using runs command while none of the resources can be destroyed.
 func using(command func() error, resources ...*resource) error {
-	for _, r := range resources {
-		if err := r.enter(); err != nil {
-			return err
-		}
-		defer r.leave()
+	if len(resources) == 0 {
+		return command()
 	}
-	return command()
+	if err := resources[0].enter(); err != nil {
+		return err
+	}
+	defer resources[0].leave() // in a loop it would allocate
+	return using(command, resources[1:]...)
 }
 
 // create runs build, and on success makes r a child of each parent.

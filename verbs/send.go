@@ -64,6 +64,9 @@ func (qp *QP) PostSend(requests ...SendRequest) (n int, err error) {
 			if err = qp.driver.PutSend(&qp.request); err != nil {
 				break
 			}
+			if requests[n].Op == OpInvalidate {
+				qp.pd.device.bindings.unbind(requests[n].Invalidate)
+			}
 		}
 		if n > 0 {
 			if ringErr := qp.driver.RingSend(); ringErr != nil {
@@ -123,6 +126,9 @@ func (qp *QP) encode(r *SendRequest) (err error) {
 
 	switch {
 	case r.Op == OpInvalidate:
+		if qp.pd.device.bindings.holder(r.Invalidate) != qp {
+			return invalid("no window is bound to the queue pair under the key %#x", uint32(r.Invalidate))
+		}
 		s.Segments, s.Length = nil, 0
 	case len(r.Inline) > 0:
 		err = qp.encodeInline(r)
@@ -177,6 +183,8 @@ func (qp *QP) encodeFetch(r *SendRequest) (err error) {
 		return err
 	}
 	switch {
+	case qp.noReadDepth.Load():
+		return invalid("%v on a queue pair whose ReadDepth is None", r.Op)
 	case r.Op == OpRead:
 		if limit := qp.pd.device.limits.MaxReadSegments; len(s.Segments) > limit {
 			return invalid("%d segments, and a READ takes %d", len(s.Segments), limit)

@@ -84,6 +84,9 @@ func (qp *QP) modify(t Transition) error {
 		qp.port = int(req.PortNum)
 		qp.receives.refuse(qp.receiveRefusal(next))
 	}
+	if req.AttrMask&abi.IB_QP_MAX_QP_RD_ATOMIC != 0 {
+		qp.noReadDepth.Store(req.MaxRdAtomic == 0)
+	}
 	qp.state.Store(uint32(next))
 	return nil
 }
@@ -110,11 +113,6 @@ func (qp *QP) explainModify(err error, req *abi.ModifyQP) error {
 			return fmt.Errorf("MTU is %d, and the port's limit is %d: %w", mtuOf(req.PathMTU), port.MaxMTU, err)
 		}
 		return device.explainPath(err, &req.Dest)
-	}
-	if req.AttrMask&abi.IB_QP_PKEY_INDEX != 0 {
-		if port, portErr := device.port(int(req.PortNum)); portErr == nil && int(req.PkeyIndex) >= port.PKeySlots {
-			return checkRange("PKeyIndex", int(req.PkeyIndex), 0, port.PKeySlots-1)
-		}
 	}
 	return err
 }

@@ -2,7 +2,6 @@ package verbs
 
 import (
 	"cmp"
-	"math"
 	"time"
 
 	"github.com/netverbs/netverbs/internal/abi"
@@ -92,10 +91,13 @@ func (t ToInit) encode(qp *QP, req *abi.ModifyQP) error {
 		req.AttrMask |= abi.IB_QP_ACCESS_FLAGS
 		req.QPAccessFlags = uint32(t.Access & accessRemote)
 	}
-	return cmp.Or(
-		checkRange("Port", port, 1, qp.pd.device.info.Ports),
-		checkRange("PKeyIndex", t.PKeyIndex, 0, math.MaxUint16),
-		t.Access.check(accessAny))
+	device := qp.pd.device
+	err := cmp.Or(checkRange("Port", port, 1, device.info.Ports), t.Access.check(accessAny))
+	if err != nil || t.PKeyIndex == 0 {
+		return err
+	}
+	state, err := device.port(port) // not every driver checks the index
+	return cmp.Or(err, checkRange("PKeyIndex", t.PKeyIndex, 0, state.PKeySlots-1))
 }
 
 func (t ToRTR) encode(qp *QP, req *abi.ModifyQP) (err error) {

@@ -10,6 +10,9 @@ import (
 
 // A Window is a type 2 memory window (ibv_mw). It opens part of a region to one
 // queue pair's peer, and is bound and invalidated with no system call of its own.
+//
+// Soft-RoCE enforces a window's key, access and queue pair, but not its bounds:
+// the peer can reach all of the region.
 type Window struct {
 	res    resource
 	pd     *PD
@@ -17,6 +20,8 @@ type Window struct {
 
 	mu  sync.Mutex // comes before a queue pair's locks
 	key RemoteKey
+
+	binding binding // under the lock of the device's bindings
 }
 
 // NewWindow makes a window that is bound to nothing (ibv_alloc_mw). It needs [Limits].Windows.
@@ -28,9 +33,15 @@ func (pd *PD) NewWindow() (*Window, error) {
 			return unsupported("memory windows")
 		}
 		resp, err := file.AllocMW(pd.handle)
-		w.handle, w.key = uverbs.Handle(resp.MWHandle), RemoteKey(resp.Rkey)
+		if err == nil {
+			w.handle, w.key = uverbs.Handle(resp.MWHandle), RemoteKey(resp.Rkey)
+			pd.device.bindings.add(w)
+		}
 		return err
-	}, func() error { return file.DestroyMW(w.handle) }, &pd.res)
+	}, func() error {
+		pd.device.bindings.remove(w)
+		return file.DestroyMW(w.handle)
+	}, &pd.res)
 	if err != nil {
 		return nil, opError("create window", err)
 	}
@@ -52,8 +63,9 @@ type BindRequest struct {
 // BindWindow posts a request to the send queue, and returns the region that the
 // peer can use once it has run. Each bind gives the window a new key.
 //
-// A bound window must be invalidated, by [OpInvalidate] or the peer's
-// [OpSendInvalidate], before it is bound again. If a bind completes with an
+// A bound window is free again once [OpInvalidate] has been posted to this queue
+// pair, or the receive of the peer's [OpSendInvalidate] has been polled. Never let
+// both happen to one binding. If a bind or an invalidation completes with an
 // error, close the window.
 func (qp *QP) BindWindow(r BindRequest) (region RemoteRegion, err error) {
 	if err = qp.checkBind(&r); err != nil {
@@ -63,7 +75,11 @@ func (qp *QP) BindWindow(r BindRequest) (region RemoteRegion, err error) {
 	err = using(func() error {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		key := w.key&^0xff | (w.key+1)&0xff // the device owns all but the last byte
+		bindings := &qp.pd.device.bindings
+		if bindings.holder(w.key) != nil {
+			return invalid("the Window is still bound; invalidate it first")
+		}
+		key := w.key.index() | (w.key+1)&0xff // the device owns all but the last byte
 		region = RemoteRegion{Addr: mr.address + uint64(r.Segment.Offset), Length: uint64(r.Segment.Length), Key: key}
 		err := qp.postOwn(provider.Send{
 			ID: r.ID, Opcode: abi.IB_UVERBS_WR_BIND_MW, Flags: uint8(r.Flags | qp.alwaysFlags),
@@ -74,6 +90,7 @@ func (qp *QP) BindWindow(r BindRequest) (region RemoteRegion, err error) {
 		})
 		if err == nil {
 			w.key = key
+			bindings.bind(w, qp, mr)
 			w.res.setParents(&qp.pd.res, &qp.res, &mr.res) // the kernel frees neither under a bound window
 		}
 		return err

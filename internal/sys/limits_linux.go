@@ -28,6 +28,15 @@ func mayLockAnyAmount() bool {
 	return unix.Stat("/proc/self/ns/user", &namespace) != nil || namespace.Ino == 0xEFFFFFFD
 }
 
+// PhysicalMemory returns the machine's RAM in bytes, which bounds what can be pinned.
+func PhysicalMemory() uint64 {
+	var info unix.Sysinfo_t
+	if unix.Sysinfo(&info) != nil {
+		return math.MaxUint64
+	}
+	return uint64(info.Totalram) * uint64(info.Unit) //nolint:unconvert // narrower on 32-bit systems
+}
+
 // KernelAtLeast reports whether the running kernel is this release or later.
 func KernelAtLeast(major, minor int) bool {
 	var name unix.Utsname

@@ -21,5 +21,8 @@ func ReadEvent(uintptr, []byte) error { return errNotLinux }
 // MemlockLimit reports no limit.
 func MemlockLimit() (limit int64, binding bool) { return math.MaxInt64, false }
 
+// PhysicalMemory reports no limit.
+func PhysicalMemory() uint64 { return math.MaxUint64 }
+
 // KernelAtLeast reports false.
 func KernelAtLeast(_, _ int) bool { return false }
