@@ -3,11 +3,11 @@ package transport
 import (
 	"math/rand/v2"
 	"os"
+	"reflect"
 	"runtime"
 	"sync"
 	"sync/atomic"
 
-	"github.com/netverbs/netverbs/internal/abi"
 	"github.com/netverbs/netverbs/transport/internal/proto"
 	"github.com/netverbs/netverbs/verbs"
 )
@@ -37,7 +37,7 @@ func (r *registration) register(owner *Conn, memory []byte, access verbs.Access)
 	if len(memory) == 0 {
 		return invalid("the memory is empty")
 	}
-	r.owner, r.cost = owner, inPages(int(abi.Address(memory)%page)+len(memory))
+	r.owner, r.cost = owner, inPages(int(uint64(reflect.ValueOf(memory).Pointer())%page)+len(memory))
 	return c.usingPD(func() (err error) {
 		if err = c.account.charge(r.cost); err != nil {
 			return err
