@@ -1,0 +1,21 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/netverbs/netverbs/internal/rdmatest"
+)
+
+var program = rdmatest.NewRole("http", run)
+
+func TestMain(m *testing.M) { rdmatest.Main(m) }
+
+func TestClientFetchesThePage(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	server := program.Start(t, "serve", rdmatest.Addr(t).String()+":0")
+	client := program.Start(t, "get", server.ReadLine())
+	require.NoError(t, client.Wait())
+	require.Contains(t, client.Output(), "hello, "+rdmatest.Addr(t).String())
+}
