@@ -1,0 +1,3 @@
+// Package contract holds the tests that every provider must pass. They use the
+// public API, and run on the machine's device and on the model of an mlx5 card.
+package contract

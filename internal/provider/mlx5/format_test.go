@@ -1,0 +1,25 @@
+package mlx5
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/netverbs/netverbs/internal/abi"
+)
+
+func TestSegmentOf2GiBIsNotInline(t *testing.T) {
+	var u unit
+	u.setSegment(&abi.SGE{Length: 1 << 31, Lkey: 1, Addr: 2})
+	require.Equal(t, unit{7: 1, 15: 2}, u)
+}
+
+func TestSourcePortWithoutFlowLabel(t *testing.T) {
+	ports := map[uint16]bool{}
+	for range 100 {
+		port := sourcePort(0)
+		require.GreaterOrEqual(t, port, uint16(0xc000))
+		ports[port] = true
+	}
+	require.Greater(t, len(ports), 50)
+}
