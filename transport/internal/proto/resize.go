@@ -61,7 +61,7 @@ func (s *Stream) Stalled(more, affordable int) {
 // calls it when nothing was written for a while.
 func (s *Stream) Shrink() {
 	tx := &s.tx
-	homeIsFree := tx.freed >= tx.leftHome
+	homeIsFree := tx.freed >= tx.leftHome || tx.finSent // after which the peer reports no room, and none is needed
 	if tx.isGrown() && tx.stage == settled && tx.retired == nil && homeIsFree && tx.unsent() == 0 && s.flight.canSend() {
 		tx.stage, tx.next, tx.nextPeer = switching, tx.home, tx.peerHome
 	}
