@@ -1,0 +1,248 @@
+package proto
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+)
+
+// noise is what every stream carries, each from an offset of its own.
+var noise = func() []byte {
+	b := make([]byte, noisePeriod)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(b)
+	return append(b, b...)
+}()
+
+const noisePeriod = 1<<20 + 7
+
+// A simEnd is a Stream with its host and its program.
+type simEnd struct {
+	*world
+	simDevice
+	stream Stream
+	peer   *simEnd
+	home   *Window
+
+	noiseOffset       int
+	largestCall       int
+	written, consumed int
+	toWrite           int    // the rest of the Write in progress
+	filling, lent     []byte // being copied outside the lock
+	task              *Task  // being done outside the lock
+
+	laneSerial, laneAnswer uint32
+	closed, gone           bool
+}
+
+func newSimEnd(w *world, home int) *simEnd {
+	e := &simEnd{world: w, noiseOffset: w.IntN(noisePeriod)}
+	e.receives = Receives - w.IntN(2)*w.IntN(Receives-FewestReceives+1)
+	e.freeReceives, e.home = e.receives, e.register(home)
+	return e
+}
+
+func (e *simEnd) String() string {
+	s := &e.stream
+	return fmt.Sprintf("%+v credits=%d owed=%d freed=%d stage=%d finishing=%v closed=%v gone=%v",
+		s.Counters(), s.flight.credits, s.flight.owed, s.tx.freed, s.tx.stage, s.tx.finishing, e.closed, e.gone)
+}
+
+func (e *simEnd) payload(position, length int) []byte {
+	return noise[(e.noiseOffset+position)%noisePeriod:][:length]
+}
+
+// flush posts all there is, and checks the budgets.
+func (e *simEnd) flush() {
+	s := &e.stream
+	var m Message
+	for s.Next(&m) {
+		e.post(m)
+	}
+	if e.peer.gone {
+		e.unsent = nil
+	}
+	switch counters := s.Counters(); {
+	case counters.Spilled > Buffered+3*e.maxWindow:
+		must(false, "unread bytes pile up")
+	case e.written-counters.Unconfirmed > e.arrived:
+		must(false, "bytes are confirmed before they arrive")
+	case s.Closed():
+		must(counters.Unconfirmed == 0, "Close ends with bytes unconfirmed")
+		e.gone = true
+	case !s.flight.hasSlot():
+		e.seen[ranOutOfSlots]++
+	case s.tx.unsent() > 0 && !s.flight.canSend():
+		e.seen[ranOutOfCredit]++
+	}
+	must(len(s.outbox) <= len(controlLengths) && len(s.tasks) <= 16, "a queue grows")
+}
+
+// poll reports up to count completions, and posts their receives again.
+func (e *simEnd) poll(count int) bool {
+	s := &e.stream
+	count = min(count, len(e.completions))
+	mayRest := !s.Backlog() && !s.probeWanted
+	for range count {
+		var err error
+		switch done := shift(&e.completions); {
+		case done.isSend:
+			e.retired = done.Seq
+			s.Completed(done.Seq)
+			continue
+		case done.Kind == Data:
+			err = s.ReceivedData(done.Immediate, len(done.Payload))
+		default:
+			err = s.ReceivedControl(done.Immediate, done.Payload)
+		}
+		if err != nil {
+			must(false, err.Error())
+		}
+		e.freeReceives++
+		mayRest = false
+	}
+	must(!mayRest || !s.Next(new(Message)), "a message waited for a completion, with no Backlog")
+	return count > 0
+}
+
+func (e *simEnd) write() {
+	if e.filling != nil {
+		e.commit()
+		return
+	}
+	if e.stream.WriteClosed() || e.stream.PeerClosed() {
+		return
+	}
+	if e.toWrite == 0 {
+		e.toWrite = 1 + e.IntN(e.largestCall)
+	}
+	room := e.stream.Writable()
+	if len(room) == 0 {
+		e.stream.Stalled(e.toWrite, e.IntN(2*e.maxWindow))
+		return
+	}
+	if e.filling = room[:min(len(room), e.toWrite)]; e.IntN(4) == 0 {
+		e.stream.Reserve()
+	} else {
+		e.commit()
+	}
+}
+
+func (e *simEnd) commit() {
+	n := copy(e.filling, e.payload(e.written, len(e.filling)))
+	if e.filling = nil; e.stream.Commit(n) {
+		e.written, e.toWrite = e.written+n, max(0, e.toWrite-n)
+	}
+}
+
+func (e *simEnd) hasWrittenEnough() bool {
+	return e.stream.WriteClosed() || e.written-e.peer.consumed >= Buffered
+}
+
+func (e *simEnd) passDeadline() { e.toWrite = 0 }
+
+func (e *simEnd) read() {
+	switch data := e.stream.Readable(); {
+	case e.lent != nil:
+		e.consume()
+	case e.closed:
+	case len(data) > 0:
+		if e.lent = data[:min(len(data), 1+e.IntN(4*e.largestCall))]; e.IntN(4) == 0 {
+			e.stream.Lend()
+		} else {
+			e.consume()
+		}
+	case e.stream.AtEOF():
+		must(e.peer.stream.WriteClosed() && e.consumed == e.peer.written, "the end comes early")
+	default:
+		e.stream.AwaitsData()
+	}
+}
+
+func (e *simEnd) consume() {
+	must(bytes.Equal(e.lent, e.peer.payload(e.consumed, len(e.lent))), "wrong bytes are read")
+	e.stream.Consume(len(e.lent))
+	e.consumed, e.lent = e.consumed+len(e.lent), nil
+	must(e.stream.Counters().Read == uint64(e.consumed), "the count of bytes read is wrong")
+}
+
+func (e *simEnd) readAll() {
+	for len(e.stream.Readable()) > 0 {
+		e.lent = e.stream.Readable()
+		e.consume()
+	}
+}
+
+func (e *simEnd) endCopies() {
+	if e.filling != nil {
+		e.commit()
+	}
+	if e.lent != nil {
+		e.consume()
+	}
+}
+
+func (e *simEnd) spill() {
+	if e.stream.WantsSpill() {
+		e.seen[spilled]++
+	}
+	e.stream.Spill()
+}
+
+// work takes a task, or ends the one that it took before.
+func (e *simEnd) work() bool {
+	s := &e.stream
+	if e.task == nil {
+		if !s.HasTask() {
+			return false
+		}
+		task, _ := s.NextTask()
+		e.task = &task
+		must(task.Size <= e.maxWindow, "a window is over the limit")
+		return true
+	}
+	switch task, noMemory := e.task, e.IntN(6) == 0; {
+	case task.Kind == MakeReceiveWindow && noMemory:
+		s.ProvideReceiveWindow(nil)
+	case task.Kind == MakeReceiveWindow:
+		s.ProvideReceiveWindow(e.register(task.Size - e.IntN(2)*e.IntN(task.Size-s.Counters().ReceiveWindow)))
+	case task.Kind == MakeSendWindow && noMemory:
+		e.seen[declined]++
+		s.ProvideSendWindow(nil)
+	case task.Kind == MakeSendWindow:
+		e.seen[grew]++
+		s.ProvideSendWindow(e.register(task.Size))
+	case task.Kind == FreeWindow:
+		if e.revoke(task.Window); len(e.windows) == 2 && s.tx.leftHome > 0 {
+			e.seen[shrank]++
+		}
+	case task.Kind == ServeLane:
+		e.seen[servedLane]++
+		s.AnswerLane(task.Lane)
+	default:
+		e.laneAnswer = task.Lane.Serial
+	}
+	e.task = nil
+	return true
+}
+
+func (e *simEnd) openLane() {
+	e.laneSerial++
+	e.stream.OpenLane(Lane{Serial: e.laneSerial, QP: 1})
+}
+
+func (e *simEnd) perhapsEnd() {
+	switch e.IntN(32) {
+	case 0:
+		e.close()
+	case 1, 2:
+		e.stream.CloseWrite()
+	}
+}
+
+func (e *simEnd) close() {
+	if !e.closed && e.stream.flight.credits == closeCredits {
+		e.seen[closedOnReserve]++
+	}
+	e.closed = true
+	e.stream.Close()
+}
