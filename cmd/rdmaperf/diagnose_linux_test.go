@@ -1,0 +1,238 @@
+package main
+
+import (
+	"fmt"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/netverbs/netverbs/cmd/rdmaperf/internal/check"
+	"github.com/netverbs/netverbs/cmd/rdmaperf/internal/host"
+	"github.com/netverbs/netverbs/internal/rdmatest"
+)
+
+func TestDevices(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	name := rdmatest.DeviceName(t)
+	devices := decodeLines[host.Device](t, succeed(t, "devices -format json -d "+name))
+	require.Len(t, devices, 1)
+	assert.True(t, slices.ContainsFunc(host.Links(devices...), func(l host.Link) bool {
+		return l.Address == rdmatest.Addr(t) && l.Interface == rdmatest.Interface(t)
+	}), devices)
+
+	out := succeed(t, "devices")
+	fitsTerminal(t, out)
+	assert.Regexp(t, `support +\S.*(?s:.*)port 1 +active.*MTU \d+(?s:.*)GID 0`, out)
+	o := invoke(t, "devices -d absent0")
+	assert.Equal(t, exitFailed, o.status)
+	assert.Contains(t, o.err, `no RDMA device named "absent0"`)
+}
+
+func TestSelftest(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	rdmatest.RequireGuest(t)
+	out := succeed(t, "selftest")
+	fitsTerminal(t, out)
+	assert.True(t, strings.HasSuffix(out, "\n25 passed, 0 failed\n"), out)
+}
+
+func shell(t *testing.T, script string) { rdmatest.Run(t, "sh", "-ec", script) }
+
+// firstFailure reads doctor's report, and holds it to its exit status.
+func firstFailure(t *testing.T, status int, output string) (check.Finding, bool) {
+	report := decodeLines[checkup](t, output)[0]
+	i := slices.IndexFunc(report.Checks, func(f check.Finding) bool { return f.Status == check.Failed })
+	if i < 0 {
+		require.Zero(t, status, output)
+		require.True(t, report.Passed)
+		return check.Finding{}, false
+	}
+	require.Equal(t, exitFailed, status, output)
+	require.NotEmpty(t, report.Checks[i].Fix, output)
+	return report.Checks[i], true
+}
+
+// examine runs doctor in this process, or in another as a user.
+func examine(t *testing.T, role *rdmatest.Role, args string) (check.Finding, bool) {
+	line := "doctor -format json " + args
+	if role == nil {
+		o := invoke(t, line)
+		return firstFailure(t, o.status, o.out)
+	}
+	p := role.Start(t, strings.Fields(line)...)
+	return firstFailure(t, exitStatus(t, p.Wait()), p.Output())
+}
+
+// follow does as doctor says, as root.
+func follow(t *testing.T, f check.Finding) {
+	fill := strings.NewReplacer("sudo ", "", "ADDRESS/PREFIX", "192.0.2.1/24")
+	shell(t, fill.Replace(strings.Join(f.Fix, "\n")))
+}
+
+// restoreGuest undoes what a fix leaves different, for the tests that follow.
+const restoreGuest = `ip link set eth0 mtu 4200 up
+	echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad
+	ip addr replace 192.0.2.1/24 dev eth0; ip addr replace 2001:db8::1/64 dev eth0 nodad
+	modprobe -a ib_uverbs rdma_ucm rdma_rxe
+	rdma link delete rxe0 || true; rdma link add rxe0 type rxe netdev eth0`
+
+func TestDoctorMendsWhatIsBroken(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	rdmatest.RequireGuest(t)
+	t.Cleanup(func() { shell(t, restoreGuest) })
+	user := program.AsUser(nobody).WithMemlock(8 << 20)
+	for _, fault := range []struct {
+		name, breaks, check, says string
+		role                      *rdmatest.Role
+	}{
+		{"module", "modprobe -r rdma_ucm", "modules", "rdma_ucm is not loaded", nil},
+		{"device", "rdma link delete rxe0", "devices", "no RDMA device", nil},
+		{"nodes", "rm -r /dev/infiniband", "node", "rdma_cm is missing", nil},
+		{"wrong node", "cd /dev/infiniband; rm uverbs0; cp -a rdma_cm uverbs0", "node", "another device's node", nil},
+		{"permission", "chmod 600 /dev/infiniband/uverbs0", "node", "uverbs0 may not be opened by user 65534", &user},
+		{"address", "ip addr flush dev eth0", "address", "no IP address", nil},
+		{"mtu", "ip link set eth0 mtu 280", "mtu", "full packets do not fit", nil},
+		{"link", "ip link set eth0 down", "link", "rxe0 port 1 is down", nil},
+	} {
+		t.Run(fault.name, func(t *testing.T) {
+			shell(t, fault.breaks)
+			f, failed := examine(t, fault.role, "")
+			assert.Equal(t, fault.check, f.Name)
+			assert.Contains(t, f.Detail, fault.says)
+			// One fault can hide another: a second node, or on 6.12 a device left deaf by its link's fall.
+			for round := 0; failed; round++ {
+				require.Less(t, round, 2, "still broken: %+v", f)
+				follow(t, f)
+				f, failed = examine(t, fault.role, "-timeout 5s")
+			}
+		})
+	}
+}
+
+func TestDoctorOnMemlock(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	rdmatest.RequireGuest(t)
+	shell(t, "chmod a+rw /dev/infiniband/*")
+	f, _ := examine(t, new(program.AsUser(nobody).WithMemlock(64<<10)), "")
+	assert.Equal(t, "memlock", f.Name)
+	assert.Contains(t, f.Detail, "RLIMIT_MEMLOCK is 64 KiB")
+	fix := strings.TrimPrefix(f.Fix[0], "sudo ")
+	assert.Equal(t, "unlimited\n", rdmatest.Run(t, "sh", "-ec", "ulimit -l 64; "+fix+"; ulimit -l"))
+
+	_, failed := examine(t, new(program.WithMemlock(64<<10)), "")
+	assert.False(t, failed, "root is exempt")
+}
+
+func TestDoctorInAnotherNamespace(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	rdmatest.RequireGuest(t)
+	path := asProgram(t)
+	inside := func(command string) (check.Finding, bool) {
+		out, err := exec.Command("unshare", "--net", "sh", "-c", strings.Replace(command, "rdmaperf", path, 1)+" -format json").Output()
+		return firstFailure(t, exitStatus(t, err), string(out))
+	}
+	f, _ := inside("rdmaperf doctor")
+	require.Equal(t, "namespace", f.Name)
+	f, failed := inside(f.Fix[0])
+	assert.False(t, failed, f)
+}
+
+func TestDoctorWithAServer(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	server, address := startServer(t, rdmatest.Addr(t).String())
+	out := succeed(t, "doctor "+address)
+	fitsTerminal(t, out)
+	assert.Contains(t, out, "full packets pass")
+
+	server.Kill()
+	f, _ := examine(t, nil, address)
+	assert.Equal(t, "server", f.Name)
+	assert.Contains(t, f.Fix[0], "rdmaperf server -p ")
+}
+
+func TestTwoHostsDoctorAndTests(t *testing.T) {
+	h := rdmatest.TwoHosts(t)
+	rdmatest.CheckLeaks(t)
+	if h.ID == 2 {
+		_, address := startServer(t, rdmatest.Addr(t).String())
+		h.Send("address", address)
+		h.Meet("done")
+		return
+	}
+	address := h.Receive("address")
+	t.Cleanup(func() { shell(t, "nft flush ruleset; ip link set eth0 mtu 4200") })
+	assert.Regexp(t, `(?s)client .*192\.0\.2\.1.*server .*192\.0\.2\.2`, succeed(t, "bw -k all -s 9k -n 20 -b -verify "+address))
+	for _, fault := range [][3]string{
+		{"ip link set eth0 mtu 1500", "path mtu", "1024 here and 4096 at the server"},
+		{`nft 'add table inet filter; add chain inet filter input { type filter hook input priority 0; }
+			add rule inet filter input udp dport 4791 drop'`, "path", "UDP port 4791"},
+	} {
+		shell(t, fault[0])
+		f, _ := examine(t, nil, "-timeout 5s "+address)
+		assert.Equal(t, fault[1], f.Name)
+		assert.Contains(t, f.Detail, fault[2])
+		follow(t, f)
+		f, failed := examine(t, nil, address)
+		assert.False(t, failed, f)
+	}
+	h.Meet("done")
+}
+
+// heldProgram starts a process that becomes rdmaperf on its first line of input.
+func heldProgram(t *testing.T, args string) *rdmatest.Process {
+	p := rdmatest.StartProgram(t, "sh", "-c", "echo held; read line; exec "+asProgram(t)+" "+args)
+	p.WaitFor("held")
+	return p
+}
+
+// On rxe each doorbell is a command, so the trace also shows that lists are posted whole.
+func TestTraceCountsAKnownWorkload(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	rdmatest.RequireGuest(t)
+	const messages, list = 120, 4
+	target := heldProgram(t, fmt.Sprintf("bw -k write -s 64 -n %d -l %d -Q %d -q 2 -warmup 0 -wait poll", messages, list, list))
+	tracer := program.Start(t, "trace", "-pid", strconv.Itoa(target.PID()), "-interval", "200ms", "-format", "json")
+	tracer.WaitFor(`"total":false`)
+	target.WriteLine("")
+	require.NoError(t, target.Wait())
+	require.NoError(t, tracer.Wait())
+
+	out, _, _ := strings.Cut(tracer.Output(), "tracing process")
+	summed, total := map[string]int64{}, map[string]int64{}
+	lines := decodeLines[traceLine](t, out)
+	for _, line := range lines {
+		for _, command := range line.Commands {
+			map[bool]map[string]int64{false: summed, true: total}[line.Total][command.Name] += command.Calls
+		}
+	}
+	assert.Equal(t, total, summed)
+	assert.EqualValues(t, 2*messages/list, total["post_send"])
+	assert.EqualValues(t, 2, total["create_qp"])
+	assert.Zero(t, total["req_notify_cq"], "polling never arms")
+	assert.EqualValues(t, 2, lines[len(lines)-1].CMEvents["connect_response"])
+}
+
+func TestTraceSaysWhatItLacks(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	rdmatest.RequireGuest(t)
+	user := program.AsUser(nobody)
+	own := user.Start(t, "server", "127.0.0.1:0")
+	own.ReadLine()
+	for _, pid := range []int{1, own.PID()} {
+		p := user.Start(t, "trace", "-pid", strconv.Itoa(pid))
+		assert.Equal(t, exitFailed, exitStatus(t, p.Wait()))
+		assert.Contains(t, p.Output(), "tracing needs root")
+	}
+	assert.Equal(t, outcome{status: exitFailed, err: "rdmaperf: there is no process 2147483647\n"}, invoke(t, "trace -pid 2147483647"))
+
+	shell(t, "mount -t tmpfs empty /sys/kernel/btf")
+	t.Cleanup(func() { shell(t, "umount /sys/kernel/btf") })
+	o := invoke(t, "trace -pid 1")
+	assert.Equal(t, exitFailed, o.status)
+	assert.Contains(t, o.err, "CONFIG_DEBUG_INFO_BTF")
+}

@@ -1,0 +1,124 @@
+package session
+
+import (
+	"context"
+	"net/netip"
+	"runtime/debug"
+
+	"github.com/netverbs/netverbs/cmd/rdmaperf/internal/host"
+	"github.com/netverbs/netverbs/cmd/rdmaperf/internal/workload"
+)
+
+// A serverTest is the server's half of an admitted test.
+type serverTest struct {
+	server   *Server
+	client   *peer
+	spec     workload.Spec
+	party    *Party
+	end      *workload.End
+	received int64
+}
+
+func (t *serverTest) run(control netip.Addr, limits []workload.Limit) error {
+	if err := t.open(control); err != nil {
+		return err
+	}
+	for _, limit := range limits {
+		if err := t.measure(limit); err != nil {
+			return err
+		}
+	}
+	if _, err := t.client.receive(0, stepBye); err != nil {
+		return err
+	}
+	t.end.Quiet()
+	t.client.send(message{Step: stepBye})
+	return nil
+}
+
+func (t *serverTest) open(control netip.Addr) error {
+	ctx := t.client.ctx
+	local, err := t.server.dataAddress(control)
+	if err != nil {
+		return err
+	}
+	t.party.Link = linkFor(t.spec.Kind, local)
+	address, err := t.end.Listen(ctx, local)
+	if err != nil {
+		return err
+	}
+	t.client.send(message{Step: stepOffer, Address: address, Party: t.party})
+	for range t.spec.Idle {
+		if err := t.end.OpenIdle(ctx, netip.Addr{}, netip.AddrPort{}); err != nil {
+			return err
+		}
+	}
+	t.client.send(message{Step: stepOpened})
+	for range t.spec.Lanes() {
+		if err := t.end.OpenLane(ctx, netip.Addr{}, netip.AddrPort{}); err != nil {
+			return err
+		}
+		t.client.send(message{Step: stepOpened})
+	}
+	tidyHeap()
+	return nil
+}
+
+func linkFor(kind workload.Kind, local netip.Addr) *host.Link {
+	if kind == workload.TCP {
+		return nil
+	}
+	return host.LinkAt(local)
+}
+
+// tidyHeap does now what the collector and the scavenger would do during a run.
+func tidyHeap() { debug.FreeOSMemory() }
+
+func (t *serverTest) measure(limit workload.Limit) error {
+	if _, err := t.client.receive(0, stepRun); err != nil {
+		return err
+	}
+	admitted, shared := t.server.admitted.Load(), t.server.active.Load() > 1
+	stream := t.end.MeasureStream()
+	cpu := host.MeasureCPU()
+	t.client.send(message{Step: stepRunning})
+	var run *workload.Run
+	if t.spec.Bidirectional {
+		run = t.end.Start(limit, false)
+	}
+
+	end, err := t.client.receive(0, stepEnd, stepStop)
+	if err == nil && end.Step == stepStop {
+		if run != nil {
+			run.Stop()
+		}
+		end, err = t.client.receive(0, stepEnd)
+	}
+	if err != nil {
+		return err
+	}
+	var sent workload.Traffic
+	if run != nil {
+		if err := t.await(run); err != nil {
+			return err
+		}
+		sent, _ = run.Result()
+	}
+	t.party.CPU, t.party.Held, t.party.Stream = new(cpu()), new(host.Held()), stream()
+	t.received += end.Traffic.Messages
+	if err := t.end.AwaitVerified(t.client.ctx, t.received); err != nil {
+		return err
+	}
+	t.party.Verified = t.end.Verified()
+	t.party.Shared = shared || t.server.admitted.Load() != admitted
+	t.client.send(message{Step: stepEnded, Traffic: sent, Party: t.party})
+	return nil
+}
+
+func (t *serverTest) await(run *workload.Run) error {
+	select {
+	case <-run.Done():
+	case <-t.client.ctx.Done():
+	}
+	return context.Cause(t.client.ctx)
+}

@@ -1,0 +1,109 @@
+package workload
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/netverbs/netverbs/cm"
+	"github.com/netverbs/netverbs/verbs"
+)
+
+// queuePairs is the network of the verbs kinds. Each lane has a queue pair and
+// completion queues of its own.
+type queuePairs struct {
+	end      *End
+	channel  *cm.Channel
+	listener *cm.Listener
+	device   *verbs.Device
+
+	local     netip.Addr
+	readDepth int
+}
+
+func (q *queuePairs) listen(_ context.Context, local netip.Addr) (_ netip.AddrPort, err error) {
+	if q.channel, err = cm.NewChannel(); err != nil {
+		return netip.AddrPort{}, err
+	}
+	if q.listener, err = q.channel.Listen(netip.AddrPortFrom(local, 0), cm.Config{}); err != nil {
+		return netip.AddrPort{}, err
+	}
+	return q.listener.Addr(), nil
+}
+
+func (q *queuePairs) nextID(ctx context.Context, source netip.Addr, remote netip.AddrPort) (id *cm.ID, err error) {
+	if q.listener != nil {
+		return q.listener.Next(ctx)
+	}
+	if q.channel == nil {
+		if q.channel, err = cm.NewChannel(); err != nil {
+			return nil, err
+		}
+	}
+	return q.channel.Resolve(ctx, remote, cm.Config{Source: netip.AddrPortFrom(source, 0)})
+}
+
+func (q *queuePairs) open(ctx context.Context, source netip.Addr, remote netip.AddrPort, index int) (lane, error) {
+	id, err := q.nextID(ctx, source, remote)
+	if err != nil {
+		return nil, err
+	}
+	if q.device == nil {
+		if q.device, err = id.Device().Open(); err != nil {
+			return nil, err
+		}
+	}
+	l, err := newQPLane(q.end, q.device, index)
+	if err != nil {
+		return nil, err
+	}
+	if err := id.Attach(l.sender.qp); err != nil {
+		return nil, err
+	}
+	if err := l.receiver.refill(); err != nil {
+		return nil, err
+	}
+
+	depth := q.end.spec.ReadDepth
+	params := cm.Params{ReadDepth: depth, ResponderDepth: depth, Tune: func(_ cm.Params, _ *verbs.ToRTR, rts *verbs.ToRTS) error {
+		if q.end.spec.Kind.Fetches() {
+			q.readDepth = rts.ReadDepth
+		}
+		return nil
+	}}
+	params.PrivateData, _ = l.exposed.MarshalBinary() // never fails
+	if q.listener != nil {
+		err = id.Accept(ctx, params)
+	} else {
+		err = id.Connect(ctx, params)
+	}
+	if err != nil {
+		return nil, err
+	}
+	data := id.Peer().PrivateData
+	var region verbs.RemoteRegion
+	if err := region.UnmarshalBinary(data[:min(len(data), verbs.RemoteRegionSize)]); err != nil {
+		return nil, fmt.Errorf("the peer's region: %w", err)
+	}
+	l.sender.aim(region)
+	q.local = id.LocalAddr().Addr()
+	return l, nil
+}
+
+func (q *queuePairs) describe() (netip.Addr, Settings) {
+	inForce := q.end.spec.Settings
+	inForce.ReadDepth = cmp.Or(q.readDepth, inForce.ReadDepth)
+	return q.local, inForce
+}
+
+func (q *queuePairs) Close() (err error) {
+	if q.channel != nil {
+		err = q.channel.Close()
+	}
+	if q.device != nil {
+		err = errors.Join(err, q.device.Close())
+	}
+	return err
+}

@@ -1,0 +1,191 @@
+// Package workload moves a test's messages. Both ends build the same thing from
+// one [Spec]; package session tells them when.
+package workload
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/netverbs/netverbs/verbs"
+)
+
+// A Test is what is measured.
+type Test string
+
+const (
+	Latency     Test = "lat"
+	Bandwidth   Test = "bw"
+	Connections Test = "conns"
+)
+
+// A Kind is what carries the messages.
+type Kind string
+
+const (
+	Stream Kind = "stream"
+	TCP    Kind = "tcp"
+	Send   Kind = "send"
+	Write  Kind = "write"
+	Read   Kind = "read"
+	Atomic Kind = "atomic"
+)
+
+// Kinds returns the kinds that a test can run on.
+func (t Test) Kinds() []Kind {
+	if t == Connections {
+		return []Kind{Stream, TCP}
+	}
+	return []Kind{Stream, Send, Write, Read, Atomic, TCP}
+}
+
+// IsVerbs reports whether the kind uses a bare queue pair.
+func (k Kind) IsVerbs() bool { return k != Stream && k != TCP }
+
+// Fetches reports whether the data flows towards the end that posts.
+func (k Kind) Fetches() bool { return k == Read || k == Atomic }
+
+// AtomicSize is the only size of an atomic operation.
+const AtomicSize = 8
+
+// A Spec is a test, as the client asks it of the server and as reports give it.
+type Spec struct {
+	Test Test `json:"test"`
+	Kind Kind `json:"kind"`
+	Size int  `json:"size,omitempty"`
+
+	Settings `json:"settings"`
+}
+
+// Settings is the rest of a Spec. What does not apply is zero.
+type Settings struct {
+	Parallel      int  `json:"parallel,omitempty"`
+	Idle          int  `json:"idle,omitempty"`
+	Bidirectional bool `json:"bidirectional,omitempty"`
+	Verify        bool `json:"verify,omitempty"`
+
+	Wait string        `json:"wait,omitempty"`
+	Spin time.Duration `json:"spin_ns,omitempty"`
+
+	Workers   int           `json:"workers,omitempty"`
+	MinWindow int           `json:"min_window,omitempty"`
+	MaxWindow int           `json:"max_window,omitempty"`
+	KeepAlive time.Duration `json:"keepalive_ns,omitempty"` // negative for none
+
+	Depth       int `json:"depth,omitempty"`
+	RecvDepth   int `json:"recv_depth,omitempty"`
+	ReadDepth   int `json:"read_depth,omitempty"`
+	SignalEvery int `json:"signal_every,omitempty"`
+	PostList    int `json:"post_list,omitempty"`
+	Inline      int `json:"inline,omitempty"`
+}
+
+// WaitModes lists the values of Settings.Wait.
+var WaitModes = []verbs.WaitMode{verbs.Park, verbs.SpinThenPark, verbs.PollOnly}
+
+func (s Settings) waitMode() (verbs.WaitMode, bool) {
+	for _, mode := range WaitModes {
+		if mode.String() == s.Wait {
+			return mode, true
+		}
+	}
+	return verbs.Park, false
+}
+
+// Op returns the operation that a verbs test posts. A WRITE carries immediate
+// data when its target has to hear of it, since no other gives a completion.
+func (s Spec) Op() verbs.Op {
+	mode, _ := s.waitMode()
+	switch {
+	case s.Kind == Send:
+		return verbs.OpSend
+	case s.Kind == Read:
+		return verbs.OpRead
+	case s.Kind == Atomic:
+		return verbs.OpFetchAdd
+	case s.Verify || s.Test == Latency && mode != verbs.PollOnly:
+		return verbs.OpWriteImm
+	}
+	return verbs.OpWrite
+}
+
+func (s Spec) usesReceives() bool {
+	return s.Kind.IsVerbs() && (s.Op() == verbs.OpSend || s.Op() == verbs.OpWriteImm)
+}
+
+// WithDefaults fills in the settings that apply and clears those that do not.
+// It leaves to the device and to package transport what they choose themselves.
+func (s Spec) WithDefaults() Spec {
+	s.Parallel = cmp.Or(s.Parallel, 1)
+	s.Wait = cmp.Or(s.Wait, verbs.Park.String())
+	if mode, _ := s.waitMode(); s.Kind == TCP {
+		s.Wait, s.Spin = "", 0
+	} else {
+		s.Spin = cmp.Or(s.Spin, mode.DefaultSpin())
+	}
+	if s.Kind != Stream {
+		s.Workers, s.MinWindow, s.MaxWindow, s.KeepAlive = 0, 0, 0, 0
+	}
+	if !s.Kind.IsVerbs() {
+		s.Depth, s.RecvDepth, s.ReadDepth, s.SignalEvery, s.PostList, s.Inline = 0, 0, 0, 0, 0, 0
+		return s
+	}
+
+	if s.Kind == Atomic {
+		s.Size = AtomicSize
+	}
+	depth, recvDepth := 128, 512
+	if s.Verify { // each request in flight then has a buffer of its own
+		recvDepth = min(max(2<<20/max(s.Size, 1), 2), recvDepth)
+		depth = min(depth, recvDepth)
+	}
+	s.Depth = cmp.Or(s.Depth, max(depth, s.SignalEvery, s.PostList))
+	s.RecvDepth = cmp.Or(s.RecvDepth, recvDepth)
+	if !s.usesReceives() {
+		s.RecvDepth = 0
+	}
+	if s.Test == Bandwidth {
+		s.PostList = cmp.Or(s.PostList, 1)
+		if s.Size <= 8<<10 {
+			s.SignalEvery = cmp.Or(s.SignalEvery, s.Depth/4)
+		}
+	}
+	s.SignalEvery = cmp.Or(s.SignalEvery, 1)
+	if s.Kind.Fetches() {
+		s.Inline = 0
+	} else {
+		s.ReadDepth = 0
+	}
+	if s.Kind.Fetches() && s.Test == Latency {
+		s.Depth, s.SignalEvery, s.ReadDepth = 1, 1, 1
+	}
+	return s
+}
+
+// Lanes returns how many connections carry messages.
+func (s Spec) Lanes() int {
+	if s.Test == Connections {
+		return 0
+	}
+	return s.Parallel
+}
+
+// Memory bounds the buffers and queues that one end allocates for its lanes.
+// A stream's windows come on top.
+func (s Spec) Memory() int64 {
+	const perRequest, perLane = 512, 128 << 10
+	buffers := int64(3 + s.sinkSlots())
+	return int64(s.Lanes()) * (buffers*int64(s.Size) + int64(s.Depth)*int64(perRequest+s.Inline) + int64(s.RecvDepth)*perRequest + perLane)
+}
+
+// sinkSlots returns how many messages' room a lane has for incoming data.
+// Unless they are verified, they all land in one place.
+func (s Spec) sinkSlots() int {
+	switch {
+	case !s.Verify || s.Test != Bandwidth || !s.Kind.IsVerbs():
+		return 1
+	case s.Kind.Fetches():
+		return s.Depth
+	}
+	// A WRITE lands before it asks for a receive, so one more can be under way.
+	return s.RecvDepth + 1
+}

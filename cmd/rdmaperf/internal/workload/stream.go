@@ -1,0 +1,77 @@
+package workload
+
+import (
+	"context"
+	"net"
+	"net/netip"
+
+	"github.com/netverbs/netverbs/transport"
+)
+
+func (e *End) streamOptions() transport.Options {
+	s := e.spec.Settings
+	mode, _ := s.waitMode()
+	return transport.Options{
+		Mode: mode, Spin: s.Spin, Workers: s.Workers, MinWindow: s.MinWindow, MaxWindow: s.MaxWindow,
+		KeepAlive: s.KeepAlive, MaxPinned: e.budget,
+	}
+}
+
+func (e *End) listenStream(ctx context.Context, address string) (net.Listener, error) {
+	return (&transport.ListenConfig{Options: e.streamOptions()}).Listen(ctx, "rdma", address)
+}
+
+func (e *End) dialStream(ctx context.Context, local net.Addr, remote netip.AddrPort) (net.Conn, error) {
+	return (&transport.Dialer{Options: e.streamOptions(), LocalAddr: local}).DialContext(ctx, "rdma", remote.String())
+}
+
+func streamSettings(conn net.Conn, s Settings) Settings {
+	if stream, ok := conn.(*transport.Conn); ok {
+		o := stream.Options()
+		s.Spin, s.Workers, s.MinWindow, s.MaxWindow, s.KeepAlive = o.Spin, o.Workers, o.MinWindow, o.MaxWindow, o.KeepAlive
+	}
+	return s
+}
+
+// StreamStats sums [transport.Stats] over one end's connections.
+type StreamStats struct {
+	Parks         int64 `json:"parks"`
+	Stalls        int64 `json:"stalls"`
+	Probes        int64 `json:"probes"`
+	SendWindow    int64 `json:"send_window_bytes"`
+	ReceiveWindow int64 `json:"receive_window_bytes"`
+	Pinned        int64 `json:"pinned_bytes"`
+}
+
+// MeasureStream starts counting, and returns the function that ends it. That
+// returns nil for any other kind.
+func (e *End) MeasureStream() func() *StreamStats {
+	before := e.streamStats()
+	return func() *StreamStats {
+		if e.spec.Kind != Stream {
+			return nil
+		}
+		now := e.streamStats()
+		now.Parks, now.Stalls, now.Probes = now.Parks-before.Parks, now.Stalls-before.Stalls, now.Probes-before.Probes
+		return &now
+	}
+}
+
+func (e *End) streamStats() (sum StreamStats) {
+	s, ok := e.network.(*sockets)
+	if !ok {
+		return sum
+	}
+	for _, conn := range s.conns {
+		if stream, ok := conn.(*transport.Conn); ok {
+			stats := stream.Stats()
+			sum.Parks += stats.Parks
+			sum.Stalls += stats.Stalls
+			sum.Probes += stats.Probes
+			sum.SendWindow += stats.SendWindow
+			sum.ReceiveWindow += stats.ReceiveWindow
+			sum.Pinned += stats.Pinned
+		}
+	}
+	return sum
+}

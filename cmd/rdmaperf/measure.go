@@ -1,0 +1,84 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/netverbs/netverbs/cmd/rdmaperf/internal/report"
+	"github.com/netverbs/netverbs/cmd/rdmaperf/internal/session"
+	"github.com/netverbs/netverbs/cmd/rdmaperf/internal/units"
+	"github.com/netverbs/netverbs/cmd/rdmaperf/internal/workload"
+)
+
+func declareTest(test workload.Test) func(*flags) action {
+	return func(f *flags) action {
+		p := newPlan(f, test)
+		var client session.Client
+		f.heading("Connecting")
+		f.add("-d, -device NAME", "the local device (default by route, or the first)", text(&client.Device))
+		withPort := f.port(1)
+		f.timeout(&client.Timeout, "each connection, and each answer from the server", 30*time.Second)
+		f.heading("Output")
+		format, histograms := f.format(report.Benchstat), false
+		if test == workload.Latency {
+			f.add("-histogram", "draw one for every row, not only for a single one", boolean(&histograms))
+		}
+
+		return func(ctx context.Context, c console, server string) error {
+			byKind, err := p.specs(f)
+			switch {
+			case err != nil:
+			case server != "":
+				client.Address, err = withPort(server)
+			case f.given["port"]:
+				err = usagef("-port needs a server's address")
+			}
+			if err != nil {
+				return err
+			}
+			if c.terminal {
+				client.Watch = report.Progress(c.err)
+			}
+			results := report.NewResults(c.out, *format, histograms)
+			defer results.Finish()
+			var failure error
+			for _, specs := range byKind {
+				err := p.runKind(ctx, &client, specs, results)
+				if errors.Is(err, session.ErrUnreachable) {
+					return err
+				}
+				if err != nil { // the other kinds may still work
+					c.complain(err)
+					failure = errReported
+				}
+			}
+			return cmp.Or(failure, ctx.Err())
+		}
+	}
+}
+
+// runKind stops at an interrupt, or at its first failure.
+func (p *plan) runKind(ctx context.Context, client *session.Client, specs []workload.Spec, results report.Results) error {
+	for _, spec := range specs {
+		for range p.repeat {
+			if ctx.Err() != nil {
+				return nil
+			}
+			result, err := client.Run(ctx, spec, p.warmup, p.limit)
+			results.Add(result)
+			switch {
+			case err == nil:
+			case errors.Is(err, session.ErrUnreachable):
+				return err
+			case spec.Size == 0:
+				return fmt.Errorf("%s: %w", spec.Kind, err)
+			default:
+				return fmt.Errorf("%s, %s: %w", spec.Kind, units.Size(int64(spec.Size)), err)
+			}
+		}
+	}
+	return nil
+}

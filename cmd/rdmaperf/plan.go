@@ -1,0 +1,83 @@
+package main
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/netverbs/netverbs/cmd/rdmaperf/internal/units"
+	"github.com/netverbs/netverbs/cmd/rdmaperf/internal/workload"
+)
+
+// A plan is the tests that a command line asks for.
+type plan struct {
+	test          workload.Test
+	kinds         []workload.Kind
+	sizes         []int64
+	allSizes      bool
+	settings      workload.Settings
+	warmup, limit workload.Limit
+	repeat        int
+}
+
+// specs completes the plan, and returns its tests grouped by kind.
+func (p *plan) specs(f *flags) (byKind [][]workload.Spec, err error) {
+	if p.test != workload.Connections {
+		if err := cmp.Or(f.exclusive("size", "all"), f.exclusive("count", "duration")); err != nil {
+			return nil, err
+		}
+		if p.limit.Count > 0 {
+			p.limit.Duration = 0
+		}
+		if !f.given["warmup"] {
+			p.warmup = workload.Limit{Count: p.limit.Count / 10, Duration: p.limit.Duration / 10}
+		}
+	}
+	if p.allSizes {
+		p.sizes = units.Doubling(2, 8<<20)
+	}
+	for _, kind := range p.kinds {
+		var specs []workload.Spec
+		for _, size := range p.sizes {
+			spec := workload.Spec{Test: p.test, Kind: kind, Size: int(size), Settings: p.settings}.WithDefaults()
+			if err := spec.Validate(); err != nil {
+				return nil, usageError{err}
+			}
+			if specs = append(specs, spec); kind == workload.Atomic {
+				break // it has one size
+			}
+		}
+		byKind = append(byKind, specs)
+	}
+	return byKind, p.checkUsed(f, slices.Concat(byKind...))
+}
+
+// checkUsed refuses a flag that would change none of the tests.
+func (p *plan) checkUsed(f *flags, specs []workload.Spec) error {
+	asked := p.settings
+	for _, option := range []struct {
+		flag string
+		kept func(workload.Spec) bool
+	}{
+		{"wait", func(s workload.Spec) bool { return s.Wait == asked.Wait }},
+		{"spin", func(s workload.Spec) bool { return s.Spin == asked.Spin }},
+		{"workers", func(s workload.Spec) bool { return s.Workers == asked.Workers }},
+		{"min-window", func(s workload.Spec) bool { return s.MinWindow == asked.MinWindow }},
+		{"max-window", func(s workload.Spec) bool { return s.MaxWindow == asked.MaxWindow }},
+		{"keepalive", func(s workload.Spec) bool { return s.KeepAlive == asked.KeepAlive }},
+		{"depth", func(s workload.Spec) bool { return s.Depth == asked.Depth }},
+		{"recv-depth", func(s workload.Spec) bool { return s.RecvDepth == asked.RecvDepth }},
+		{"read-depth", func(s workload.Spec) bool { return s.ReadDepth == asked.ReadDepth }},
+		{"signal-every", func(s workload.Spec) bool { return s.SignalEvery == asked.SignalEvery }},
+		{"post-list", func(s workload.Spec) bool { return s.PostList == asked.PostList }},
+		{"inline", func(s workload.Spec) bool { return s.Inline == asked.Inline }},
+	} {
+		if f.given[option.flag] && !slices.ContainsFunc(specs, option.kept) {
+			return usagef("-%s has no effect on %s -kind %s", option.flag, p.test, strings.ReplaceAll(join(p.kinds), " ", ""))
+		}
+	}
+	if f.given["size"] && len(specs) == 1 && specs[0].Kind == workload.Atomic && !slices.Contains(p.sizes, workload.AtomicSize) {
+		return usagef("-size must be %d for -kind atomic", workload.AtomicSize)
+	}
+	return nil
+}

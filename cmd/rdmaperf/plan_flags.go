@@ -1,0 +1,118 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/netverbs/netverbs/cmd/rdmaperf/internal/units"
+	"github.com/netverbs/netverbs/cmd/rdmaperf/internal/workload"
+)
+
+const maxCount = 1 << 50
+
+func newPlan(f *flags, test workload.Test) *plan {
+	p := &plan{test: test, kinds: []workload.Kind{workload.Stream}, limit: workload.Limit{Duration: time.Second}, repeat: 1}
+	s := &p.settings
+	groups := "all"
+	if test != workload.Connections {
+		groups = "verbs or all"
+	}
+	f.heading("What to run")
+	f.add("-k, -kind LIST", fmt.Sprintf("any of %s, with commas; or %s (default stream)", join(test.Kinds()), groups), p.parseKinds)
+	if test == workload.Connections {
+		p.sizes, s.Idle = []int64{0}, 100
+		f.add("-n, -count N", "connections to open (default 100)", number(&s.Idle, 1, workload.MaxConnections))
+		f.add("-D, -duration TIME", "how long to leave them parked (default 1s)", duration(&p.limit.Duration, time.Millisecond))
+		f.add("-q, -parallel N", "dials in progress at once (default 1)", number(&s.Parallel, 1, workload.MaxParallel))
+	} else {
+		p.declareTraffic(f)
+	}
+	f.add("-repeat N", "run each test N times, as benchstat needs", number(&p.repeat, 1, math.MaxInt32))
+
+	var modes []string
+	for _, mode := range workload.WaitModes {
+		modes = append(modes, mode.String())
+	}
+	f.heading("Waiting, at both ends")
+	f.add("-wait MODE", "park, spin (then park) or poll (default park)", oneOf(&s.Wait, modes...))
+	f.add("-spin TIME", "how long spin and poll spin, such as 100us", duration(&s.Spin, time.Microsecond))
+
+	f.heading("Stream, at both ends (the defaults are the transport's)")
+	f.add("-workers N", "completion channels to spread connections over", number(&s.Workers, 1, workload.MaxWorkers))
+	f.add("-min-window SIZE", "the window that a connection starts with", size(&s.MinWindow, workload.SmallestWindow, workload.LargestWindow))
+	f.add("-max-window SIZE", "the most that it may grow to", size(&s.MaxWindow, workload.SmallestWindow, workload.LargestWindow))
+	f.add("-keepalive TIME", "how often a quiet connection is checked; 0 for never", func(value string) error {
+		err := duration(&s.KeepAlive, 0)(value)
+		s.KeepAlive = cmp.Or(s.KeepAlive, -1)
+		return err
+	})
+	if test != workload.Connections {
+		p.declareVerbs(f)
+	}
+	return p
+}
+
+func (p *plan) declareTraffic(f *flags) {
+	s := &p.settings
+	p.sizes = []int64{64}
+	if p.test == workload.Bandwidth {
+		p.sizes[0] = 64 << 10
+	}
+	f.add("-s, -size LIST", fmt.Sprintf("message sizes, such as 64k or 8,1M, or a doubling range such as 64..1M (default %s)",
+		units.Size(p.sizes[0])), func(value string) (err error) {
+		if p.sizes, err = units.ParseSizes(value); err == nil && slices.Max(p.sizes) > workload.MaxSize {
+			err = fmt.Errorf("want at most %s", units.Size(workload.MaxSize))
+		}
+		return err
+	})
+	f.add("-a, -all", "all sizes: the same as -s 2..8M", boolean(&p.allSizes))
+	f.add("-n, -count N", "messages on each connection", number(&p.limit.Count, 1, maxCount))
+	f.add("-D, -duration TIME", "time for each test, such as 10 or 500ms (default 1s)", duration(&p.limit.Duration, time.Millisecond))
+	f.add("-warmup N|TIME", "messages, or a time with its unit, before measuring (default a tenth of the test)", func(value string) error {
+		p.warmup = workload.Limit{}
+		if number(&p.warmup.Count, 0, maxCount)(value) != nil && duration(&p.warmup.Duration, 0)(value) != nil {
+			return errors.New("want a count such as 1000, or a time such as 500ms")
+		}
+		return nil
+	})
+	f.add("-q, -parallel N", "connections in use at once (default 1)", number(&s.Parallel, 1, workload.MaxParallel))
+	f.add("-idle N", "further connections that stay parked in Read", number(&s.Idle, 0, workload.MaxConnections))
+	if p.test == workload.Bandwidth {
+		f.add("-b, -bidirectional", "send both ways at once", boolean(&s.Bidirectional))
+	}
+	f.add("-verify", "vary every message and check it on arrival", boolean(&s.Verify))
+}
+
+func (p *plan) declareVerbs(f *flags) {
+	s := &p.settings
+	f.heading("Verbs, at both ends")
+	f.add("-t, -depth N", "sends outstanding (default 128)", number(&s.Depth, 1, workload.MaxDepth))
+	f.add("-r, -recv-depth N", "receives posted (default 512)", number(&s.RecvDepth, 1, workload.MaxDepth))
+	f.add("-I, -inline SIZE", "send messages of up to SIZE inline (default 0)", size(&s.Inline, 0, workload.MaxInline))
+	signalDefault := "1"
+	if p.test == workload.Bandwidth {
+		signalDefault = "a quarter of the depth, and 1 above 8 KiB"
+		f.add("-l, -post-list N", "requests for each doorbell (default 1)", number(&s.PostList, 1, workload.MaxDepth))
+		f.add("-o, -read-depth N", "READs and atomics in flight (default 16)", number(&s.ReadDepth, 1, workload.MaxReadDepth))
+	}
+	f.add("-Q, -signal-every N", "ask for a completion on every Nth send (default "+signalDefault+")", number(&s.SignalEvery, 1, workload.MaxDepth))
+}
+
+func (p *plan) parseKinds(value string) error {
+	p.kinds = nil
+	for name := range strings.SplitSeq(value, ",") {
+		named := slices.DeleteFunc(p.test.Kinds(), func(k workload.Kind) bool {
+			return name != string(k) && name != "all" && (name != "verbs" || !k.IsVerbs())
+		})
+		if len(named) == 0 {
+			return fmt.Errorf("want any of %s, or all", join(p.test.Kinds()))
+		}
+		p.kinds = append(p.kinds, slices.DeleteFunc(named, func(k workload.Kind) bool { return slices.Contains(p.kinds, k) })...)
+	}
+	return nil
+}
