@@ -68,7 +68,7 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 	if d.Fallback {
 		conn, err = call.withFallback(ctx, d)
 	} else {
-		conn, err = call.overRDMA(ctx)
+		conn, err = call.withoutFallback(ctx)
 	}
 	if err != nil {
 		return nil, &net.OpError{Op: "dial", Net: network, Source: d.LocalAddr, Addr: call.to.addr(), Err: dialError(ctx, err)}

@@ -48,35 +48,16 @@ func newFallbackConn(conn *net.TCPConn, options *Options, reason error) *Fallbac
 	return &FallbackConn{conn, reason}
 }
 
-type dialResult struct {
-	conn net.Conn
-	err  error
-}
-
 // withFallback starts TCP when RDMA fails or its head start is over, and takes the first to connect.
 func (call *dialCall) withFallback(ctx context.Context, d *Dialer) (net.Conn, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	race := func(dial func(context.Context) (net.Conn, error)) <-chan dialResult {
-		results := make(chan dialResult)
-		go func() {
-			conn, err := dial(ctx)
-			select {
-			case results <- dialResult{conn, err}:
-			case <-ctx.Done():
-				if err == nil {
-					_ = conn.Close() // it lost, and has carried nothing
-				}
-			}
-		}()
-		return results
-	}
 
 	delay := cmp.Or(d.FallbackDelay, defaultFallbackDelay)
 	headStart := time.NewTimer(delay)
 	defer headStart.Stop()
 	rdmaErr, tcpErr := error(timedOut(fmt.Errorf("RDMA had not connected after %v", delay))), error(nil)
-	rdma, tcp := race(call.overRDMA), (<-chan dialResult)(nil)
+	rdma, tcp := startDial(ctx, call.overRDMA), (<-chan dialResult)(nil)
 	for rdma != nil || tcpErr == nil {
 		select {
 		case result := <-rdma:
@@ -94,7 +75,7 @@ func (call *dialCall) withFallback(ctx context.Context, d *Dialer) (net.Conn, er
 			return nil, ctx.Err()
 		}
 		if tcp == nil {
-			tcp = race(func(ctx context.Context) (net.Conn, error) { return call.overTCP(ctx, d) })
+			tcp = startDial(ctx, func(ctx context.Context) (net.Conn, error) { return call.overTCP(ctx, d) })
 		}
 	}
 	return nil, fmt.Errorf("over TCP: %w; over RDMA: %w", tcpErr, rdmaErr)
