@@ -133,6 +133,7 @@ func TestCloseAtAnyMoment(t *testing.T) {
 
 	random := rand.New(rand.NewPCG(1, 2))
 	for round := range 80 {
+		began = time.Now()
 		client, server := anotherBed(t), anotherBed(t)
 		l := server.listenHere(t, cm.Config{})
 		dialler := client.dialler(t, l.Addr(), cm.Config{})
@@ -151,6 +152,7 @@ func TestCloseAtAnyMoment(t *testing.T) {
 		requireEndedByClose(t, <-accepted)
 		cancel()
 		require.NoError(t, errors.Join(client.close(), server.close()))
+		require.Less(t, time.Since(began), time.Minute, "round %d waited for one of the kernel's timers", round)
 	}
 }
 
