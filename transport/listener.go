@@ -46,7 +46,13 @@ func (l *listener) openRDMA(local endpoint) error {
 		return err
 	}
 	l.rdma, err = channel.Listen(netip.AddrPortFrom(local.listenAddr(), local.port), cm.Config{V6Only: local.family == "ip6"})
+	if err == nil {
+		if err = checkDevices(local.listenAddr()); err != nil {
+			_ = l.rdma.Close() // err says more
+		}
+	}
 	if err != nil {
+		l.rdma = nil
 		shared.release()
 		return err
 	}
