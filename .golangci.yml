@@ -56,6 +56,7 @@ linters:
             - {pkg: testing$, desc: for tests only}
             - {pkg: testing/, desc: for tests only}
             - {pkg: github.com/netverbs/netverbs/internal/rdmatest, desc: for tests only}
+            - {pkg: github.com/netverbs/netverbs/internal/provider/mlx5/mlx5sim, desc: for tests only}
             - {pkg: plugin$, desc: nothing may load a C library}
             - {pkg: runtime/cgo, desc: nothing may use cgo}
         unsafe:
@@ -105,7 +106,9 @@ linters:
           deny:
             - {pkg: github.com/netverbs/netverbs/internal/provider, desc: it is above the kernel commands}
         leaves:
-          files: ["${config-path}/netpoll/**", "${config-path}/internal/{abi,control,rdmatest,slots,spin}/**", "!$test"]
+          files: ["${config-path}/netpoll/**", "${config-path}/internal/{abi,control,rdmatest,slots,spin,turn}/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/netverbs/netverbs/internal/turn]
           deny:
             - {pkg: github.com/netverbs/netverbs, desc: this package depends on no other of the module}
 

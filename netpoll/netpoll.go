@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/netverbs/netverbs/internal/turn"
 )
 
 var (
@@ -33,9 +35,9 @@ type FD struct {
 	file *os.File
 	raw  syscall.RawConn
 
-	// turn holds a token while a Wait is in the poller. The os package queues
+	// turn is held while a Wait is in the poller. The os package queues
 	// further readers where nothing can cancel them, so they queue here.
-	turn        chan struct{}
+	turn        turn.Turn
 	closed      atomic.Bool
 	interrupted atomic.Bool
 }
@@ -56,7 +58,9 @@ func New(fd int, name string) (*FD, error) {
 	if err != nil {
 		return nil, errors.Join(&os.PathError{Op: "netpoll", Path: name, Err: err}, file.Close())
 	}
-	return &FD{file: file, raw: raw, turn: make(chan struct{}, 1)}, nil
+	f := &FD{file: file, raw: raw}
+	f.turn.Init()
+	return f, nil
 }
 
 // Wait calls try, and again whenever the descriptor becomes readable, until
@@ -72,16 +76,10 @@ func (f *FD) Wait(ctx context.Context, try func(fd uintptr) bool) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	select {
-	case f.turn <- struct{}{}:
-	default:
-		select {
-		case f.turn <- struct{}{}:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+	if err := f.turn.Take(ctx); err != nil {
+		return err
 	}
-	defer func() { <-f.turn }()
+	defer f.turn.Release()
 
 	if ctx.Done() != nil {
 		defer context.AfterFunc(ctx, f.kick)()

@@ -10,6 +10,7 @@ import (
 	"github.com/netverbs/netverbs/internal/abi"
 	"github.com/netverbs/netverbs/internal/slots"
 	"github.com/netverbs/netverbs/internal/sys"
+	"github.com/netverbs/netverbs/internal/turn"
 	"github.com/netverbs/netverbs/netpoll"
 )
 
@@ -24,7 +25,7 @@ type CompChannel struct {
 	fd     *netpoll.FD
 	number int // of fd, which lives while res is entered
 
-	leading   chan struct{} // holds a token while there is a leader, who owns the next four
+	leading   turn.Turn // the leader's, who owns the next four
 	leader    *waiter
 	event     abi.CompEventDesc
 	readErr   error
@@ -64,7 +65,9 @@ func (d *Device) newChannel() (*CompChannel, error) {
 	if err != nil {
 		return nil, err
 	}
-	ch := &CompChannel{device: d, fd: fd, number: number, leading: make(chan struct{}, 1), waiter: newWaiter()}
+	ch := &CompChannel{device: d, fd: fd, number: number}
+	ch.leading.Init()
+	ch.waiter.init()
 	ch.readEvent = func(fd uintptr) bool {
 		ch.readErr = sys.ReadEvent(fd, abi.Bytes(&ch.event))
 		return ch.readErr != syscall.EAGAIN //nolint:errorlint // a bare errno, on the data path
@@ -76,11 +79,11 @@ func (d *Device) newChannel() (*CompChannel, error) {
 // failed, and returns it (ibv_get_cq_event). Nothing needs acknowledging. The
 // queue may be empty by then.
 func (ch *CompChannel) Wait(ctx context.Context) (*CQ, error) {
-	err := ch.waiter.take(ctx)
+	err := ch.waiter.Take(ctx)
 	if err != nil {
 		return nil, opError("wait", err)
 	}
-	defer ch.waiter.release()
+	defer ch.waiter.Release()
 	if err = ch.await(ctx, &ch.waiter, func() bool { return ch.ready.Load() != nil || ch.interrupted.Load() }); err != nil {
 		return nil, opError("wait", err)
 	}
@@ -122,7 +125,6 @@ func (ch *CompChannel) addReady(cq *CQ) {
 		ch.lastReady = cq
 	}
 	ch.mu.Unlock()
-	ch.waiter.wake()
 }
 
 func (ch *CompChannel) takeReady() *CQ {
@@ -141,24 +143,17 @@ func (ch *CompChannel) takeReady() *CQ {
 // must then call rouse.
 func (ch *CompChannel) await(ctx context.Context, w *waiter, done func() bool) error {
 	for !done() {
-		select {
-		case ch.leading <- struct{}{}:
+		if leads, err := ch.leading.TakeUnless(ctx, w.woken); leads {
 			return ch.lead(ctx, w, done)
-		default:
-		}
-		select {
-		case ch.leading <- struct{}{}:
-			return ch.lead(ctx, w, done)
-		case <-w.woken:
-		case <-ctx.Done():
-			return ctx.Err()
+		} else if err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
 func (ch *CompChannel) lead(ctx context.Context, w *waiter, done func() bool) error {
-	defer func() { <-ch.leading }()
+	defer ch.leading.Release()
 	ch.leader = w
 	for !done() {
 		switch err := ch.fd.Wait(ctx, ch.readEvent); {
@@ -178,7 +173,7 @@ func (ch *CompChannel) lead(ctx context.Context, w *waiter, done func() bool) er
 
 // wakeFollower is called by the leader.
 func (ch *CompChannel) wakeFollower(w *waiter) {
-	if w != ch.leader && w.isTaken() {
+	if w != ch.leader && w.IsTaken() {
 		w.wake()
 	}
 }

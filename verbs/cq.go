@@ -56,7 +56,8 @@ type CQ struct {
 
 // NewCQ makes a completion queue (ibv_create_cq).
 func (d *Device) NewCQ(config CQConfig) (*CQ, error) {
-	cq := &CQ{device: d, config: config, channel: config.Channel, waiter: newWaiter()}
+	cq := &CQ{device: d, config: config, channel: config.Channel}
+	cq.waiter.init()
 	parents := []*resource{&d.res}
 	if config.Channel != nil {
 		parents = append(parents, &config.Channel.res)
@@ -208,7 +209,7 @@ func (cq *CQ) fail(cause error) {
 		if cq.wanted { // no event will come, and the caller is owed one
 			cq.wanted = false
 			cq.channel.addReady(cq)
-			cq.channel.fd.Interrupt()
+			cq.channel.rouse(&cq.channel.waiter)
 		}
 	}
 }
@@ -216,7 +217,7 @@ func (cq *CQ) fail(cause error) {
 func (cq *CQ) failLocked(cause error) {
 	cq.err = cause
 	cq.armed.Store(notArmed)
-	if cq.channel != nil && cq.waiter.isTaken() {
+	if cq.channel != nil && cq.waiter.IsTaken() {
 		cq.channel.rouse(&cq.waiter)
 	}
 }

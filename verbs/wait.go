@@ -74,10 +74,10 @@ func (cq *CQ) Wait(ctx context.Context, out []Completion) (int, error) {
 }
 
 func (cq *CQ) park(ctx context.Context, out []Completion) (int, error) {
-	if err := cq.waiter.take(ctx); err != nil {
+	if err := cq.waiter.Take(ctx); err != nil {
 		return 0, err
 	}
-	defer cq.waiter.release()
+	defer cq.waiter.Release()
 	for {
 		// Arming ignores what is already queued, so a poll must follow it.
 		cq.mu.Lock()
@@ -149,6 +149,7 @@ func (cq *CQ) eventRead() {
 
 	if wanted {
 		cq.channel.addReady(cq)
+		cq.channel.wakeFollower(&cq.channel.waiter)
 	}
 	cq.channel.wakeFollower(&cq.waiter)
 }
