@@ -53,6 +53,9 @@ func lookUp(ctx context.Context, resolver *net.Resolver, network, address string
 	for i, addr := range e.addrs {
 		e.addrs[i] = addr.Unmap()
 	}
+	if e.family == "ip4" && len(e.addrs) == 1 && e.addrs[0].IsUnspecified() {
+		e.addrs[0] = netip.IPv4Unspecified() // package net takes "[::]" for either version
+	}
 	if e.addrs = slices.DeleteFunc(e.addrs, func(a netip.Addr) bool { return !e.family.allows(a) }); len(e.addrs) == 0 {
 		return e, &net.AddrError{Err: "no suitable address found", Addr: host}
 	}

@@ -5,10 +5,18 @@ import (
 )
 
 // ReadFrom writes what it reads from r, to its end, as [io.ReaderFrom] describes.
-func (c *Conn) ReadFrom(r io.Reader) (int64, error) { return relay(c, r) }
+// As with TCP, even an error of r comes inside a [net.OpError].
+func (c *Conn) ReadFrom(r io.Reader) (int64, error) {
+	n, err := relay(c, r)
+	return n, c.conn.opError("readfrom", err)
+}
 
 // WriteTo writes what it reads to w, to the stream's end, as [io.WriterTo] describes.
-func (c *Conn) WriteTo(w io.Writer) (int64, error) { return relay(w, c) }
+// As with TCP, even an error of w comes inside a [net.OpError].
+func (c *Conn) WriteTo(w io.Writer) (int64, error) {
+	n, err := relay(w, c)
+	return n, c.conn.opError("writeto", err)
+}
 
 // relay copies through a buffer that grows only while it keeps being filled, so
 // that idle connections hold little. The rings are never lent to w or r, since

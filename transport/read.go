@@ -36,6 +36,9 @@ func (c *conn) read(p []byte) (n int, err error) {
 		c.stream.AwaitsData()
 		c.await(&c.reader)
 	}
+	if len(p) == 0 && !c.closed {
+		err = nil // TCP ignores the deadline then
+	}
 	c.readerTicks = 0
 	c.reader.passTurn()
 	c.leave()

@@ -1,0 +1,178 @@
+package transport
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/netverbs/netverbs/internal/rdmatest"
+)
+
+// The parity tests run on the kernel's TCP and on RDMA, with the same expectations.
+
+const (
+	// longWait bounds what must happen, on a slow machine too.
+	longWait = 30 * time.Second
+	// moment is long enough for a call to block, as a rule. No test's verdict depends on that.
+	moment = 30 * time.Millisecond
+)
+
+// A socket is what a *Conn has in common with a *net.TCPConn.
+type socket interface {
+	net.Conn
+	io.ReaderFrom
+	io.WriterTo
+	CloseRead() error
+	CloseWrite() error
+	SetLinger(seconds int) error
+	SetKeepAlive(on bool) error
+	SetKeepAlivePeriod(period time.Duration) error
+}
+
+// A netStack is package net or this one, in one test.
+type netStack struct {
+	*testing.T
+	isTCP   bool
+	options Options // of RDMA
+}
+
+func onBothStacks(t *testing.T, test func(t *netStack)) {
+	for _, name := range []string{"tcp", "rdma"} {
+		t.Run(name, func(t *testing.T) {
+			rdmatest.CheckLeaks(t)
+			rdmatest.Require(t)
+			test(&netStack{T: t, isTCP: name == "tcp"})
+		})
+	}
+}
+
+// pickFor returns what is expected where docs/tcp.md lists a difference.
+func pickFor[T any](t *netStack, tcp, rdma T) T {
+	if t.isTCP {
+		return tcp
+	}
+	return rdma
+}
+
+func atPort(addr netip.Addr, port int) string { return netip.AddrPortFrom(addr, uint16(port)).String() }
+
+func portOf(addr net.Addr) int { return addr.(*net.TCPAddr).Port }
+
+func (t *netStack) tryListen(network, address string) (net.Listener, error) {
+	listen := pickFor(t, new(net.ListenConfig).Listen, (&ListenConfig{Options: t.options}).Listen)
+	listener, err := listen(t.Context(), network, address)
+	if err == nil {
+		t.Cleanup(func() { _ = listener.Close() })
+	}
+	return listener, err
+}
+
+func (t *netStack) listenOn(network, address string) net.Listener {
+	t.Helper()
+	listener, err := t.tryListen(network, address)
+	require.NoError(t, err)
+	return listener
+}
+
+func (t *netStack) listen() net.Listener { return t.listenOn("tcp", atPort(rdmatest.Addr(t), 0)) }
+
+func (t *netStack) dialWith(ctx context.Context, d net.Dialer, network, address string) (net.Conn, error) {
+	ours := Dialer{Options: t.options, Timeout: d.Timeout, LocalAddr: d.LocalAddr, Resolver: d.Resolver}
+	conn, err := pickFor(t, d.DialContext, ours.DialContext)(ctx, network, address)
+	if err == nil {
+		t.Cleanup(func() { _ = conn.Close() })
+	}
+	return conn, err
+}
+
+func (t *netStack) dialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	return t.dialWith(ctx, net.Dialer{}, network, address)
+}
+
+func (t *netStack) dial(address string) socket {
+	t.Helper()
+	conn, err := t.dialContext(t.Context(), "tcp", address)
+	require.NoError(t, err)
+	return conn.(socket)
+}
+
+func (t *netStack) accept(listener net.Listener) socket {
+	t.Helper()
+	conn, err := listener.Accept()
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	return conn.(socket)
+}
+
+func (t *netStack) pair() (client, server socket) {
+	t.Helper()
+	listener := t.listen()
+	client = t.dial(listener.Addr().String())
+	return client, t.accept(listener)
+}
+
+// requireOp checks the shape of an error, and returns it.
+func requireOp(t testing.TB, err error, op string, kind error) *net.OpError {
+	t.Helper()
+	require.IsType(t, (*net.OpError)(nil), err)
+	shaped := err.(*net.OpError) //nolint:errorlint // programs do this
+	assert.Equal(t, op, shaped.Op)
+	if kind != nil {
+		require.ErrorIs(t, err, kind)
+	}
+	return shaped
+}
+
+// inBackground starts a call, and returns a function that waits for its error.
+func inBackground(t testing.TB, call func() error) (wait func() error) {
+	result := make(chan error, 1)
+	go func() { result <- call() }()
+	return func() error {
+		t.Helper()
+		select {
+		case err := <-result:
+			return err
+		case <-time.After(longWait):
+			require.FailNow(t, "the call has not returned")
+			return nil
+		}
+	}
+}
+
+func errOf[T any](_ T, err error) error { return err }
+
+func readByte(conn net.Conn) error { return errOf(conn.Read(make([]byte, 1))) }
+
+// writeForever returns how much of Payload(1) it wrote before a Write failed.
+func writeForever(conn net.Conn) (total int64, err error) {
+	data := make([]byte, 100_003)
+	for n := 0; err == nil; total += int64(n) {
+		_, _ = rdmatest.Payload(1).ReadAt(data, total)
+		n, err = conn.Write(data)
+	}
+	return total, err
+}
+
+// requireCarries checks that a few bytes cross from one end to the other.
+func requireCarries(t testing.TB, from, to net.Conn) {
+	t.Helper()
+	require.NoError(t, errOf(from.Write([]byte("hello"))))
+	got := make([]byte, 5)
+	require.NoError(t, inBackground(t, func() error { return errOf(io.ReadFull(to, got)) })())
+	require.Equal(t, "hello", string(got))
+}
+
+// requireStream checks that conn gives size bytes of payload, and then its end.
+func requireStream(t testing.TB, conn net.Conn, payload rdmatest.Payload, size int64) {
+	t.Helper()
+	require.NoError(t, conn.SetReadDeadline(time.Now().Add(longWait)))
+	n, err := payload.Verify(conn)
+	require.NoError(t, err)
+	require.Equal(t, size, n)
+}
