@@ -23,8 +23,8 @@ const (
 // Write accepted, which takes a round trip and no help from the peer's program.
 //
 // If it returns nil, those bytes have arrived, or the peer had closed, or Linger
-// is negative; the process may exit. Otherwise some may be lost. Grants are
-// revoked and buffers released. A second Close returns [net.ErrClosed], as TCP's does.
+// is negative; the process may exit. Otherwise some may be lost. Either way, grants
+// are revoked and buffers released. A second Close returns [net.ErrClosed], as TCP's does.
 func (c *Conn) Close() error {
 	c.cleanup.Stop()
 	return c.conn.opError("close", c.conn.close())
@@ -41,6 +41,9 @@ func (c *conn) close() error {
 	select {
 	case <-c.released:
 	case <-timer.C:
+	}
+	if err := c.closeRegions(); err != nil {
+		return err
 	}
 
 	c.mu.Lock()

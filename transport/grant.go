@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"errors"
 	"math/rand/v2"
 	"os"
 	"reflect"
@@ -44,9 +45,39 @@ func (r *registration) register(owner *Conn, memory []byte, access verbs.Access)
 		}
 		if r.mr, err = c.pd.RegisterAt(memory, rand.Uint64()>>2&^(page-1), access); err != nil {
 			c.account.refund(r.cost)
+			return err
 		}
-		return err
+		return c.addRegion(r.mr)
 	})
+}
+
+// addRegion fails if Close has come meanwhile. Teardown then refunds the region.
+func (c *conn) addRegion(mr *verbs.MR) error {
+	c.mu.Lock()
+	closed := c.closed
+	if !closed {
+		if c.regions == nil {
+			c.regions = make(map[*verbs.MR]struct{})
+		}
+		c.regions[mr] = struct{}{}
+	}
+	c.mu.Unlock()
+	if closed {
+		return errors.Join(errClosed, mr.Close())
+	}
+	return nil
+}
+
+// closeRegions gives the user's memory back, for a Close that does not see teardown through.
+func (c *conn) closeRegions() (err error) {
+	c.mu.Lock()
+	regions := c.regions
+	c.regions = nil
+	c.mu.Unlock()
+	for mr := range regions {
+		err = errors.Join(err, mr.Close())
+	}
+	return err
 }
 
 func (r *registration) close(op string) (err error) {
@@ -56,6 +87,7 @@ func (r *registration) close(op string) (err error) {
 		err = r.mr.Close() // which waits for a teardown that has got there first
 		c.mu.Lock()
 		defer c.mu.Unlock()
+		delete(c.regions, r.mr)
 		if c.running { // or else teardown refunds it
 			c.account.refund(r.cost)
 		}

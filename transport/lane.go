@@ -2,7 +2,7 @@ package transport
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"sync"
 	"sync/atomic"
 
@@ -22,7 +22,7 @@ type lane struct {
 	cq      *verbs.CQ
 	account *account
 
-	mu       sync.Mutex
+	postTurn chan struct{} // its holder owns the next three; callers get it in order
 	posted   uint64
 	requests [laneBatch]verbs.SendRequest
 	segments [laneBatch]verbs.Segment
@@ -30,6 +30,7 @@ type lane struct {
 	pollTurn    chan struct{} // its holder owns completions
 	completions [laneBatch]verbs.Completion
 	completed   atomic.Uint64
+	advanced    atomic.Pointer[chan struct{}] // closed after a poll, if anyone waits
 
 	failure   atomic.Pointer[laneFailure]
 	destroyed sync.Once
@@ -45,7 +46,7 @@ func (c *conn) newLane() (*lane, error) {
 	if err := c.account.charge(laneQueueBytes); err != nil {
 		return nil, err
 	}
-	l := &lane{account: &c.account, pollTurn: make(chan struct{}, 1)}
+	l := &lane{account: &c.account, postTurn: make(chan struct{}, 1), pollTurn: make(chan struct{}, 1)}
 	var err error
 	if l.cq, err = c.newCQ(laneDepth, 0); err == nil {
 		l.qp, err = c.pd.NewQP(verbs.QPConfig{SendCQ: l.cq, SendDepth: laneDepth, RecvDepth: 1})
@@ -79,7 +80,8 @@ func (l *lane) destroy() {
 // A span is the numbers of one call's requests, with perhaps other calls' between.
 type span struct{ first, last uint64 }
 
-// run posts the transfers and waits for them. If it fails, the lane is destroyed.
+// run posts the transfers and waits for them. If it fails with requests to
+// withdraw, the lane is destroyed.
 func (l *lane) run(ctx context.Context, op verbs.Op, transfers []Transfer) error {
 	var own span
 	var ownIDs []span // kept only for a batch that other calls' requests have split
@@ -87,9 +89,8 @@ func (l *lane) run(ctx context.Context, op verbs.Op, transfers []Transfer) error
 	for len(transfers) > 0 && err == nil {
 		var n int
 		var batch span
-		if n, batch, err = l.post(op, transfers); n == 0 && err == nil {
-			err = l.await(ctx, batch.last-laneDepth+1) // for room
-			continue
+		if n, batch, err = l.postInTurn(ctx, op, transfers); n == 0 {
+			break
 		}
 		transfers = transfers[n:]
 		if own.last != 0 && batch.first != own.last+1 {
@@ -102,8 +103,8 @@ func (l *lane) run(ctx context.Context, op verbs.Op, transfers []Transfer) error
 	if err == nil {
 		err = l.await(ctx, own.last)
 	}
-	if err == nil {
-		return nil
+	if err == nil || own.last == 0 && errors.Is(err, ctx.Err()) {
+		return err
 	}
 	return l.explain(err, append(ownIDs, own))
 }
@@ -123,69 +124,4 @@ func (l *lane) explain(err error, own []span) error {
 		}
 	}
 	return ErrAborted
-}
-
-// post posts as many transfers as there is room for. If that is none, batch.last
-// is still the last request's number.
-func (l *lane) post(op verbs.Op, transfers []Transfer) (n int, batch span, err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	n = min(len(transfers), laneBatch, laneDepth-int(l.posted-l.completed.Load()))
-	batch = span{l.posted + 1, l.posted + uint64(n)}
-	for i := range transfers[:n] {
-		t := &transfers[i]
-		place := t.Token.token.Place
-		place.Addr += uint64(t.RemoteOffset)
-		l.segments[i] = t.Buffer.mr.Segment(t.Offset, t.Length)
-		l.requests[i] = verbs.SendRequest{ID: batch.first + uint64(i), Op: op, Local: l.segments[i : i+1], Remote: regionAt(place, t.Length)}
-	}
-	if n > 0 {
-		l.requests[n-1].Flags = verbs.Signaled
-		l.posted = batch.last
-		_, err = l.qp.PostSend(l.requests[:n]...)
-		clear(l.segments[:n]) // they would keep closed buffers alive
-	}
-	return n, batch, err
-}
-
-// await returns once the request with this number has completed.
-func (l *lane) await(ctx context.Context, number uint64) (err error) {
-	for l.completed.Load() < number {
-		if err != nil {
-			return err
-		}
-		select {
-		case l.pollTurn <- struct{}{}:
-			if l.completed.Load() < number {
-				err = l.poll(ctx)
-			}
-			<-l.pollTurn
-		case <-ctx.Done():
-			err = ctx.Err()
-		}
-	}
-	return nil
-}
-
-func (l *lane) poll(ctx context.Context) error {
-	n, err := l.cq.Wait(ctx, l.completions[:])
-	for i := range l.completions[:n] {
-		switch done := &l.completions[i]; done.Status {
-		case verbs.StatusSuccess:
-			l.completed.Store(done.ID)
-		case verbs.StatusRemoteAccess, verbs.StatusRemoteInvalid:
-			l.failAt(done.ID, fmt.Errorf("%w: %w", ErrToken, done.Status))
-			return done.Status
-		case verbs.StatusLocalProtection:
-			l.failAt(done.ID, fmt.Errorf("the Buffer was closed under the call: %w", errClosed))
-			return done.Status
-		default:
-			l.fail(failureOf(done.Status))
-			return done.Status
-		}
-	}
-	if err != nil && ctx.Err() != nil {
-		return ctx.Err()
-	}
-	return err
 }

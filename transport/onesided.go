@@ -27,9 +27,10 @@ type Transfer struct {
 // peer's process must be running to answer. Deadlines do not apply; ctx does.
 //
 // Once it returns, with an error or not, the device no longer touches the buffers.
-// After an error any part of the transfers may have been made. A refused token
-// ([ErrToken]) or the end of ctx also fails the other one-sided calls in flight,
-// with [ErrAborted]. The stream and later calls are not affected.
+// After an error any part of the transfers may have been made. A token that the
+// peer refuses ([ErrToken]), or the end of ctx with transfers in flight, also fails
+// the other one-sided calls in flight, with [ErrAborted]. The stream and later
+// calls are not affected.
 func (c *Conn) ReadRemote(ctx context.Context, transfers ...Transfer) error {
 	err := c.conn.transfer(ctx, verbs.OpRead, AllowRead, &c.conn.lanes.bytesRead, transfers)
 	runtime.KeepAlive(c)

@@ -39,6 +39,7 @@ type conn struct {
 	segments    [2]verbs.Segment
 
 	windows   map[*proto.Window]*verbs.MR // the grown ones
+	regions   map[*verbs.MR]struct{}      // of buffers and grants
 	working   bool                        // a goroutine is doing the stream's tasks
 	keepalive keepalive
 	shrinker  shrinker

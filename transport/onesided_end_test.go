@@ -1,0 +1,163 @@
+package transport
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const endlessStep = 64 << 10
+
+// endless is a batch that takes the device seconds, so no test sees the end of it.
+func (b *remoteBed) endless() []Transfer {
+	if strings.HasPrefix(b.client.Device(), "rxe") {
+		return slices.Repeat([]Transfer{b.all}, 2<<30/endlessStep)
+	}
+	return slices.Repeat([]Transfer{b.all}, 128<<30/endlessStep)
+}
+
+// startEndless returns once the call has requests in flight.
+func (b *remoteBed) startEndless(ctx context.Context, t *testing.T, call func(context.Context, ...Transfer) error) (wait func() error) {
+	t.Helper()
+	lane, err := b.client.conn.lane(t.Context())
+	require.NoError(t, err)
+	before := lane.completed.Load()
+	wait = inBackground(t, func() error { return call(ctx, b.endless()...) })
+	require.Eventually(t, func() bool { return lane.completed.Load() > before }, longWait, time.Millisecond)
+	return wait
+}
+
+// requireLeftAlone marks memory, and checks that the mark is whole after a while.
+func requireLeftAlone(t *testing.T, memory []byte, meanwhile func()) {
+	t.Helper()
+	mark := bytes.Repeat([]byte{0xa5}, len(memory))
+	copy(memory, mark)
+	meanwhile()
+	time.Sleep(moment)
+	require.True(t, bytes.Equal(mark, memory), "the device has written to the memory")
+}
+
+func TestOneSidedCancelLetsGoOfTheBuffer(t *testing.T) {
+	b := newRemoteBed(t, Options{}, endlessStep)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	cancelled := b.startEndless(ctx, t, b.client.ReadRemote)
+	cancel()
+	requireOp(t, cancelled(), "read remote", context.Canceled)
+	requireLeftAlone(t, b.local, func() { b.requireWorking(t) })
+
+	ctx, cancel = context.WithTimeout(t.Context(), moment)
+	defer cancel()
+	assert.True(t, requireOp(t, b.client.WriteRemote(ctx, b.endless()...), "write remote", context.DeadlineExceeded).Timeout())
+	b.requireWorking(t)
+}
+
+func TestOneSidedFailureAbortsTheCallsBesideIt(t *testing.T) {
+	b := newRemoteBed(t, Options{}, endlessStep)
+	stream := inBackground(t, func() error { return exchange(b.server, 2, 1, 200_000) })
+	streamBack := inBackground(t, func() error { return exchange(b.client, 1, 2, 200_000) })
+
+	bystander := b.startEndless(t.Context(), t, b.client.ReadRemote)
+	revoked := granted(t, b.server, b.remote, AllowRead)
+	require.NoError(t, revoked.Revoke())
+	requireOp(t, inBackground(t, func() error { return b.client.ReadRemote(t.Context(), whole(b.all.Buffer, revoked.Token())) })(), "read remote", ErrToken)
+	requireOp(t, bystander(), "read remote", ErrAborted)
+
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	cancelled := b.startEndless(ctx, t, b.client.ReadRemote)
+	mark := granted(t, b.server, []byte{1}, AllowRead)
+	first := whole(registered(t, b.client, make([]byte, 1)), mark.Token())
+	bystander = inBackground(t, func() error { return b.client.ReadRemote(t.Context(), append([]Transfer{first}, b.endless()...)...) })
+	require.Eventually(t, func() bool { return first.Buffer.Bytes()[0] == 1 }, longWait, time.Millisecond)
+	cancel()
+	requireOp(t, cancelled(), "read remote", context.Canceled)
+	requireOp(t, bystander(), "read remote", ErrAborted)
+
+	require.NoError(t, b.client.ReadRemote(t.Context(), b.all))
+	require.NoError(t, errors.Join(stream(), streamBack()))
+}
+
+func TestOneSidedShortCallPassesALongBatch(t *testing.T) {
+	b := newRemoteBed(t, Options{}, endlessStep)
+	long := b.startEndless(t.Context(), t, b.client.ReadRemote)
+	short := Transfer{Buffer: registered(t, b.client, make([]byte, 1)), Length: 1, Token: b.all.Token}
+	require.NoError(t, inBackground(t, func() error { return b.client.ReadRemote(t.Context(), short) })())
+	require.NoError(t, b.all.Buffer.Close())
+	requireOp(t, long(), "read remote", net.ErrClosed)
+	requireLeftAlone(t, b.local, func() { b.requireWorking(t) })
+}
+
+func TestOneSidedCallReturnsWhileAnotherPolls(t *testing.T) {
+	b := newRemoteBed(t, Options{}, 100)
+	lane, err := b.client.conn.lane(t.Context())
+	require.NoError(t, err)
+	lane.pollTurn <- struct{}{} // as calls do that wait for later requests
+	call := inBackground(t, func() error { return b.client.ReadRemote(t.Context(), b.all) })
+	require.NoError(t, lane.poll(t.Context()))
+	require.NoError(t, call())
+}
+
+func TestOneSidedCancelBeforePostingAbortsNobody(t *testing.T) {
+	b := newRemoteBed(t, Options{}, 100)
+	lane, err := b.client.conn.lane(t.Context())
+	require.NoError(t, err)
+	lane.postTurn <- struct{}{} // as a call does that waits for room
+	ctx, cancel := context.WithTimeout(t.Context(), moment)
+	defer cancel()
+	requireOp(t, b.client.ReadRemote(ctx, b.all), "read remote", context.DeadlineExceeded)
+	assert.False(t, lane.isBroken())
+}
+
+func TestRevokeIsFinal(t *testing.T) {
+	b := newRemoteBed(t, Options{}, endlessStep)
+	writes := b.startEndless(t.Context(), t, b.client.WriteRemote)
+	require.NoError(t, b.grant.Revoke())
+	requireLeftAlone(t, b.remote, func() {
+		requireOp(t, writes(), "write remote", ErrToken)
+
+		// Nor does granting the same memory again revive the token.
+		granted(t, b.server, b.remote, AllowWrite)
+		requireOp(t, b.client.WriteRemote(t.Context(), b.all), "write remote", ErrToken)
+	})
+	b.requireWorking(t)
+}
+
+func TestCloseEndsOneSidedCalls(t *testing.T) {
+	b := newRemoteBed(t, Options{}, endlessStep)
+	reads := b.startEndless(t.Context(), t, b.client.ReadRemote)
+	require.NoError(t, b.client.Close())
+	requireLeftAlone(t, b.local, func() { requireOp(t, reads(), "read remote", net.ErrClosed) })
+	requireOp(t, b.client.ReadRemote(t.Context(), b.all), "read remote", net.ErrClosed)
+	requireOp(t, errOf(b.client.Register(b.local)), "register", net.ErrClosed)
+	require.NoError(t, errors.Join(b.all.Buffer.Close(), b.grant.Revoke()))
+}
+
+func TestCloseRevokesGrants(t *testing.T) {
+	b := newRemoteBed(t, Options{}, endlessStep)
+	writes := b.startEndless(t.Context(), t, b.client.WriteRemote)
+	require.NoError(t, b.server.Close())
+	requireLeftAlone(t, b.remote, func() {
+		err := writes()
+		assert.True(t, errors.Is(err, syscall.ECONNRESET) || errors.Is(err, ErrToken), err)
+	})
+	require.ErrorIs(t, errOf(b.client.Grant(b.local, AllowRead)), syscall.ECONNRESET)
+}
+
+func TestCloseRevokesGrantsThoughItsLingerRunsOut(t *testing.T) {
+	b := newRemoteBed(t, Options{Linger: time.Nanosecond}, endlessStep)
+	writes := b.startEndless(t.Context(), t, b.client.WriteRemote)
+	b.server.conn.busy.Add(1) // holds up the teardown, as a peer that is slow to confirm does
+	defer b.server.conn.busy.Done()
+	require.NoError(t, b.server.Close())
+	requireLeftAlone(t, b.remote, func() { require.Error(t, writes()) })
+}
