@@ -108,6 +108,13 @@ func accept(ctx context.Context, id *cm.ID, network string, options Options) *co
 	}
 
 	params := handshakeParams(c.greeting(port.MTU), func(cm.Params) (verbs.MTU, error) { return port.MTU, nil })
+	tuneQP := params.Tune
+	params.Tune = func(peer cm.Params, rtr *verbs.ToRTR, rts *verbs.ToRTS) error {
+		c.mu.Lock()
+		c.options.TrafficClass = rtr.Path.TrafficClass // the dialler's
+		c.mu.Unlock()
+		return tuneQP(peer, rtr, rts)
+	}
 	c.start(id, peer) // it sends nothing until the dialler has
 	if c.awaitConfirmation(ctx, id, params) {
 		return c

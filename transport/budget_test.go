@@ -1,0 +1,88 @@
+package transport
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/netverbs/netverbs/internal/rdmatest"
+)
+
+// exchangeAll has the two ends of each pair, which lie side by side, send each other size bytes, all at once.
+func exchangeAll(ends []*Conn, size int64) error {
+	errs := make([]error, len(ends))
+	var running sync.WaitGroup
+	for i, conn := range ends {
+		running.Go(func() { errs[i] = exchange(conn, rdmatest.Payload(i), rdmatest.Payload(i^1), size) })
+	}
+	running.Wait()
+	return errors.Join(errs...)
+}
+
+func TestBudgetKeepsWindowsSmallAndRefusesTheRest(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	cost := (&Options{MinWindow: defaultMinWindow}).connectionCost()
+	options := Options{MaxPinned: 8 * cost}
+	listener := listen(t, ListenConfig{Options: options})
+	var ends []*Conn
+	for range 4 {
+		client, server := connectTo(t, listener, options)
+		ends = append(ends, client, server)
+	}
+	_, err := (&Dialer{Options: options}).Dial("rdma", listener.Addr().String())
+	require.ErrorContains(t, requireOp(t, err, "dial", syscall.ENOMEM), "MaxPinned")
+	require.ErrorContains(t, requireOp(t, errOf(Dial("rdma", listener.Addr().String())), "dial", syscall.ECONNREFUSED), "memory")
+	require.ErrorContains(t, requireOp(t, errOf(ends[0].Register(make([]byte, 1))), "register", syscall.ENOMEM), "MaxPinned")
+
+	require.NoError(t, exchangeAll(ends, 100_000))
+	for _, conn := range ends {
+		assert.EqualValues(t, defaultMinWindow, conn.Stats().SendWindow)
+	}
+	assert.Equal(t, options.MaxPinned, TotalStats().Pinned)
+
+	require.NoError(t, errors.Join(ends[0].Close(), ends[1].Close()))
+	client, server := connectTo(t, listener, options)
+	requireCarries(t, client, server)
+}
+
+// crowd has both ends of its connections, and dials half of them after the others have grown.
+var crowd = rdmatest.NewRole("crowd", func(args []string) error {
+	count, _ := strconv.Atoi(args[1])
+	listener, err := Listen("rdma", args[0])
+	if err != nil {
+		return err
+	}
+	var ends []*Conn
+	for _, size := range []int64{50_000, 5_000} {
+		for range count / 2 {
+			client, err := Dial("rdma", listener.Addr().String())
+			if err != nil {
+				return err
+			}
+			server, err := listener.Accept()
+			if err != nil {
+				return err
+			}
+			ends = append(ends, client.(*Conn), server.(*Conn))
+		}
+		if err := exchangeAll(ends[len(ends)-count:], size); err != nil {
+			return err
+		}
+	}
+	fmt.Println(TotalStats().Open)
+	return nil
+})
+
+func TestHundredConnectionsUnprivileged(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	rdmatest.RequireGuest(t)
+	process := crowd.AsUser(65534).WithMemlock(8<<20).Start(t, atPort(rdmatest.Addr(t), 0), "100")
+	assert.Equal(t, "200", process.ReadLine())
+	require.NoError(t, process.Wait())
+}

@@ -1,0 +1,45 @@
+package transport
+
+import (
+	"errors"
+	"io"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/netverbs/netverbs/internal/rdmatest"
+)
+
+func TestCounters(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	before := TotalStats()
+	client, server := newPair(t, Options{MinWindow: 1000, MaxWindow: 1000, KeepAlive: -1})
+	cost := client.conn.options.connectionCost()
+	assert.Equal(t, Stats{SendWindow: 1000, ReceiveWindow: 1000, Pinned: cost}, client.Stats())
+
+	read := inBackground(t, func() error { return errOf(io.ReadFull(server, make([]byte, 2999))) })
+	require.Eventually(t, func() bool { return server.Stats().Parks == 1 }, longWait, time.Millisecond)
+	require.NoError(t, errors.Join(errOf(client.Write(make([]byte, 3000))), read()))
+	sender, receiver := client.Stats(), server.Stats()
+	assert.EqualValues(t, 3000, sender.BytesWritten)
+	assert.EqualValues(t, 2999, receiver.BytesRead)
+	assert.GreaterOrEqual(t, sender.Stalls, int64(2))
+	assert.Zero(t, sender.BytesRead+receiver.BytesWritten+receiver.Stalls)
+
+	want := before
+	want.add(sender)
+	want.add(receiver)
+	want.Open, want.Opened = want.Open+2, want.Opened+2
+	assert.Equal(t, want, TotalStats())
+
+	// The totals keep what ended connections did, even afterwards.
+	require.NoError(t, client.Close())
+	require.Eventually(t, func() bool { return TotalStats().Open == before.Open && TotalStats().Pinned == before.Pinned }, longWait, moment)
+	require.NoError(t, readByte(server))
+	want.BytesRead++
+	want.Open, want.SendWindow, want.ReceiveWindow, want.Pinned = before.Open, before.SendWindow, before.ReceiveWindow, before.Pinned
+	assert.Equal(t, want, TotalStats())
+	assert.Equal(t, Stats{BytesWritten: 3000, Stalls: sender.Stalls, Parks: sender.Parks}, client.Stats())
+}
