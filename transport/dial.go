@@ -35,7 +35,7 @@ type Dialer struct {
 const (
 	defaultDialTimeout = 30 * time.Second
 	leastAddressTime   = 2 * time.Second
-	staleRetries       = 16
+	stalePause         = 5 * time.Millisecond
 )
 
 // Dial connects to "host:port" with the default settings. The result is a [*Conn].
@@ -160,9 +160,10 @@ func shareOfTime(ctx context.Context, remaining int) (context.Context, context.C
 
 // persist tries again where TCP would: a full backlog drops the request, and a
 // peer that remembers our queue pair's number from before a reboot takes another.
+// It may remember any number of them, and waiting longer does not help.
 func (call *dialCall) persist(ctx context.Context, channel *cm.Channel, remote netip.AddrPort) (*conn, error) {
 	config := cm.Config{Source: call.from, TrafficClass: call.options.TrafficClass}
-	for stale, pause := 0, 10*time.Millisecond; ; pause = min(2*pause, time.Second) {
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		id, err := channel.Resolve(ctx, remote, config)
 		if err != nil {
 			return nil, err
@@ -171,8 +172,8 @@ func (call *dialCall) persist(ctx context.Context, channel *cm.Channel, remote n
 		switch rejection, _ := errors.AsType[*cm.RejectError](err); {
 		case rejection == nil:
 			return c, err
-		case rejection.Reason == cm.ReasonStale && stale < staleRetries:
-			stale++
+		case rejection.Reason == cm.ReasonStale:
+			pause = stalePause
 		case rejection.Reason != cm.ReasonBacklogFull:
 			return nil, err
 		}
