@@ -84,12 +84,23 @@ func failureOf(status verbs.Status) error {
 		return errSilent
 	case verbs.StatusFlushed:
 		return reset(nil)
-	case verbs.StatusRNRRetriesExceeded, verbs.StatusLocalLength, verbs.StatusLocalAccess:
-		return aborted(fmt.Errorf("%w: %w", ErrProtocol, status))
+	case verbs.StatusRNRRetriesExceeded:
+		return violation(status)
 	default:
 		return reset(status)
 	}
 }
+
+// failureOfReceive blames the peer's message, since our receives are always
+// valid. Devices differ in the status that they give for one that is too long.
+func failureOfReceive(status verbs.Status) error {
+	if status == verbs.StatusFlushed || status == verbs.StatusFatal || status == verbs.StatusGeneral {
+		return failureOf(status)
+	}
+	return violation(status)
+}
+
+func violation(status verbs.Status) error { return aborted(fmt.Errorf("%w: %w", ErrProtocol, status)) }
 
 func invalid(format string, args ...any) error {
 	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), syscall.EINVAL)

@@ -35,7 +35,9 @@ func (c *conn) digest(completions []verbs.Completion) {
 		switch done := &completions[i]; {
 		case done.Status != verbs.StatusSuccess:
 			// Receives that succeeded may still follow a failed send.
-			if failure == nil {
+			if failure == nil && done.ID&receiveID != 0 {
+				failure = failureOfReceive(done.Status)
+			} else if failure == nil {
 				failure = failureOf(done.Status)
 			}
 		case done.ID&receiveID == 0:
