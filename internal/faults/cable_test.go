@@ -1,0 +1,65 @@
+//go:build linux
+
+package faults
+
+import (
+	"fmt"
+	"net/netip"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/netverbs/netverbs/internal/rdmatest"
+	"github.com/netverbs/netverbs/transport"
+)
+
+// A site is one of two hosts, each of which runs a service.
+type site struct {
+	*rdmatest.Host
+	t        *testing.T
+	peer     string // the other's service
+	meetings int
+}
+
+const servicePort = 7000
+
+func newSite(t *testing.T, config transport.ListenConfig) *site {
+	t.Helper()
+	s := &site{Host: rdmatest.TwoHosts(t), t: t}
+	rdmatest.CheckLeaks(t)
+	s.peer = netip.AddrPortFrom(s.Peer, servicePort).String()
+	serve(t, ":"+strconv.Itoa(servicePort), config)
+	rdmatest.Run(t, "nft", `add table inet hole; add set inet hole ports { type inet_service; flags timeout; };
+		add chain inet hole in { type filter hook input priority 0; }; add rule inet hole in udp dport @ports drop`)
+	t.Cleanup(func() { rdmatest.Run(t, "nft", "delete table inet hole") })
+	s.meet()
+	return s
+}
+
+// meet waits until the other host has come as far.
+func (s *site) meet() {
+	s.t.Helper()
+	s.meetings++
+	s.Meet(strconv.Itoa(s.meetings))
+}
+
+// cutFor drops every RDMA packet that reaches this host. The kernel times it, so
+// that a slow machine does not make it longer.
+func (s *site) cutFor(duration time.Duration) {
+	rdmatest.Run(s.t, "nft", fmt.Sprintf("add element inet hole ports { 4791 timeout %dms }", max(1, duration.Milliseconds())))
+}
+
+func (s *site) cut()  { s.cutFor(time.Hour) }
+func (s *site) mend() { rdmatest.Run(s.t, "nft", "flush set inet hole ports") }
+
+// impair passes what this host sends through netem, until undo.
+func (s *site) impair(how string) (undo func()) {
+	device := rdmatest.Interface(s.t)
+	rdmatest.Run(s.t, "tc", strings.Fields("qdisc add dev "+device+" root netem "+how)...)
+	return func() { rdmatest.Run(s.t, "tc", "qdisc", "del", "dev", device, "root") }
+}
+
+func (s *site) flushNeighbours() {
+	rdmatest.Run(s.t, "ip", "neigh", "flush", "dev", rdmatest.Interface(s.t))
+}

@@ -1,0 +1,217 @@
+//go:build linux
+
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/netverbs/netverbs/internal/rdmatest"
+	"github.com/netverbs/netverbs/transport"
+	"github.com/netverbs/netverbs/verbs"
+)
+
+const (
+	killBound   = time.Second
+	lingerBound = 5 * time.Second
+)
+
+// leaverRole writes to a connection in each wait mode, and exits at once.
+var leaverRole = rdmatest.NewRole("leaver", func(args []string) error {
+	size, _ := strconv.Atoi(args[1])
+	return together(3, func(mode int) error {
+		conn, err := dial(context.Background(), args[0], transport.Options{Mode: verbs.WaitMode(mode)})
+		if err != nil {
+			return err
+		}
+		data := rdmatest.Payload(1).Bytes(size)
+		for len(data) > 0 && err == nil {
+			piece := data[:max(1, len(data)/2)] // it ends with a run of small ones
+			_, err = conn.Write(piece)
+			data = data[len(piece):]
+		}
+		if args[2] == "close" {
+			err = errors.Join(err, conn.Close())
+		}
+		return err
+	})
+})
+
+func TestBytesOutliveAProcessThatClosed(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	l := listen(t, transport.ListenConfig{})
+	for _, size := range form([]int{0, 200_000}, []int{0, 1, 3840, 3841, 200_000, buffered}) {
+		require.NoError(t, leaverRole.Start(t, l.Addr().String(), strconv.Itoa(size), "close").Wait())
+		time.Sleep(form(100*time.Millisecond, 2*time.Second))
+		for range 3 {
+			require.NoError(t, readExactly(accept(t, l), 1, int64(size)))
+		}
+	}
+}
+
+func TestAnExitWithoutCloseIsAReset(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	l := listen(t, transport.ListenConfig{})
+	require.NoError(t, leaverRole.Start(t, l.Addr().String(), "10000", "exit").Wait())
+	for range 3 {
+		_, err := rdmatest.Payload(1).Verify(accept(t, l))
+		require.ErrorIs(t, err, syscall.ECONNRESET)
+	}
+}
+
+func TestAKilledPeerIsNoticedInTime(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	var slowest time.Duration
+	for range form(2, 20) {
+		peer := startServer(t, transport.ListenConfig{})
+		idle := order{Job: hold}.placeOne(t, peer.address, unaided)
+		full := order{Job: hold}.placeOne(t, peer.address, unaided)
+		flowing := order{Job: source, Payload: 1, Size: endless}.placeOne(t, peer.address, unaided)
+		calls := []<-chan outcome{
+			start(func() error { return readByte(idle) }),
+			start(func() error { _, err := writePieces(full, 1, 64<<10, always); return err }),
+			start(func() error { _, err := rdmatest.Payload(1).Verify(flowing); return err }),
+		}
+		eventually(t, "the stream flows", func() bool { return flowing.Stats().BytesRead > 0 })
+		time.Sleep(rand.N(200 * time.Millisecond))
+
+		killed := time.Now()
+		peer.Signal(syscall.SIGKILL)
+		for _, call := range calls {
+			require.ErrorIs(t, within(t, killBound, killed, call), syscall.ECONNRESET)
+		}
+		slowest = max(slowest, time.Since(killed))
+		require.ErrorIs(t, readByte(flowing), syscall.ECONNRESET, "the error is stable")
+		peer.Kill()
+	}
+	t.Logf("noticed within %v of the signal", slowest)
+}
+
+// A blockedConn has a Read and a Write that cannot go on.
+type blockedConn struct {
+	*transport.Conn
+	reader, writer <-chan outcome
+	written        int64 // once writer has ended
+}
+
+func block(t *testing.T, conn *transport.Conn) *blockedConn {
+	t.Helper()
+	b := &blockedConn{Conn: conn}
+	filled, err := fill(conn, 1, 1)
+	require.NoError(t, err)
+	rest := make([]byte, 2*buffered)
+	_, _ = rdmatest.Payload(1).ReadAt(rest, filled)
+	parks := conn.Stats().Parks
+	b.reader = start(func() error { return readByte(conn) })
+	b.writer = start(func() error {
+		n, err := conn.Write(rest)
+		b.written = filled + int64(n)
+		return err
+	})
+	eventually(t, "both calls park", func() bool { return conn.Stats().Parks >= parks+2 })
+	return b
+}
+
+// close checks the bounds of Close and of the blocked calls, and returns Close's error.
+func (b *blockedConn) close(t *testing.T) error {
+	t.Helper()
+	began := time.Now()
+	closer := start(b.Close)
+	require.ErrorIs(t, within(t, atOnce, began, b.reader), net.ErrClosed)
+	require.ErrorIs(t, within(t, atOnce, began, b.writer), net.ErrClosed)
+	return within(t, b.Options().Linger+atOnce, began, closer)
+}
+
+func TestCloseWhileThePeerDoesNotRead(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	client, server := pair(t, listen(t, transport.ListenConfig{}), transport.Options{})
+	b := block(t, client)
+	require.NoError(t, b.close(t))
+	require.NoError(t, readExactly(server, 1, b.written))
+}
+
+func TestCloseWhileThePeerIsStopped(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	peer := startServer(t, transport.ListenConfig{})
+	o := order{Job: verify, Payload: 1, Size: endless}
+	full, noCredit := o.placeOne(t, peer.address, transport.Options{}), o.placeOne(t, peer.address, transport.Options{})
+	eventually(t, "the orders are read", func() bool { return peer.report().BytesRead == 2*orderSize })
+	peer.pause()
+
+	b := block(t, full)
+	require.NoError(t, b.close(t))
+	trickled, err := writePieces(noCredit, 1, 1, func(written int64) bool { time.Sleep(2 * time.Millisecond); return written < 40 })
+	require.NoError(t, err)
+	require.NoError(t, noCredit.Close())
+
+	peer.resume()
+	eventually(t, "the peer reads all", func() bool { return peer.report().BytesRead == 2*orderSize+b.written+trickled })
+	peer.finish()
+}
+
+func TestBothEndsCloseAtOnce(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	l := listen(t, transport.ListenConfig{})
+	for range form(8, 300) {
+		a, b := pair(t, l, transport.Options{})
+		began := time.Now()
+		require.NoError(t, together(2, func(i int) error {
+			conn := [...]*transport.Conn{a, b}[i]
+			writer := start(func() error { _, err := writePieces(conn, 1, 8<<10, always); return err })
+			time.Sleep(rand.N(3 * time.Millisecond))
+			err := conn.Close()
+			if stopped := (<-writer).err; !errors.Is(stopped, syscall.EPIPE) {
+				err = errors.Join(err, expect(stopped, net.ErrClosed))
+			}
+			return err
+		}))
+		require.Less(t, time.Since(began), lingerBound)
+	}
+}
+
+func TestThePeerIsKilledDuringClose(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	for range form(2, 20) {
+		peer := startServer(t, transport.ListenConfig{})
+		conns := order{Job: hold}.placeMany(t, 6, peer.address, transport.Options{})
+		began := time.Now()
+		closes := start(func() error {
+			return together(len(conns), func(i int) error {
+				_, _ = conns[i].Write(make([]byte, 3000))
+				time.Sleep(rand.N(30 * time.Millisecond))
+				if err := conns[i].Close(); err != nil && !errors.Is(err, syscall.ECONNRESET) {
+					return err
+				}
+				return expect(conns[i].Close(), net.ErrClosed)
+			})
+		})
+		peer.Kill()
+		require.NoError(t, within(t, lingerBound, began, closes))
+	}
+}
+
+func TestAResetIsNeverAnEnd(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	l := listen(t, transport.ListenConfig{})
+	for size := range form(4, 100) {
+		client, server := pair(t, l, transport.Options{})
+		_, err := client.Write(rdmatest.Payload(1).Bytes(size * 1000))
+		require.NoError(t, err)
+		abort(client)
+		_, err = rdmatest.Payload(1).Verify(server)
+		require.ErrorIs(t, err, syscall.ECONNRESET)
+		assert.NotErrorIs(t, err, io.EOF)
+		assert.Equal(t, fmt.Sprint(err), fmt.Sprint(readByte(server)))
+	}
+}

@@ -1,0 +1,181 @@
+//go:build linux
+
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/netverbs/netverbs/internal/rdmatest"
+	"github.com/netverbs/netverbs/transport"
+)
+
+// buffered is what a peer that does not read takes before Write blocks.
+const buffered = 256 << 10
+
+var smallestWindow = transport.Options{MinWindow: 256, MaxWindow: 256, KeepAlive: -1}
+
+func TestBothEndsWriteUntilBlockedAndThenRead(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	rdmatest.RequireGuest(t)
+	a, b := pair(t, listen(t, transport.ListenConfig{Options: smallestWindow}), smallestWindow)
+	ends, written := [2]*transport.Conn{a, b}, [2]int64{}
+	requireSilence := func() {
+		t.Helper()
+		time.Sleep(300 * time.Millisecond)
+		before := counter(t, "sent_pkts")
+		time.Sleep(form(200*time.Millisecond, 3*time.Second))
+		require.Equal(t, before, counter(t, "sent_pkts"), "an idle connection sends packets")
+	}
+
+	require.NoError(t, together(2, func(i int) (err error) {
+		written[i], err = fill(ends[i], rdmatest.Payload(i), buffered)
+		return errors.Join(err, ends[i].CloseWrite())
+	}))
+	assert.LessOrEqual(t, max(written[0], written[1]), int64(buffered+2*smallestWindow.MaxWindow))
+	requireSilence()
+	for i, end := range ends {
+		require.NoError(t, readExactly(end, rdmatest.Payload(1-i), written[1-i]))
+	}
+	requireSilence()
+}
+
+func TestNoSendBeatsAReceive(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	rdmatest.RequireGuest(t)
+	notReady := func() int { return counter(t, "rcvd_rnr_err") + counter(t, "send_rnr_err") }
+	before := notReady()
+
+	l := listen(t, transport.ListenConfig{})
+	for range form(5, 200) {
+		greet := func(conn *transport.Conn) error {
+			n, err := writePieces(conn, 1, 1, upTo(40))
+			return errors.Join(err, conn.CloseWrite(), readExactly(conn, 1, n), conn.Close())
+		}
+		dialler := start(func() error {
+			conn, err := dial(t.Context(), l.Addr().String(), transport.Options{})
+			if err != nil {
+				return err
+			}
+			return greet(conn)
+		})
+		require.NoError(t, greet(accept(t, l)))
+		require.NoError(t, await(t, dialler))
+	}
+	assert.Equal(t, before, notReady())
+}
+
+func TestAPausedPeerIsNotDropped(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	rdmatest.RequireGuest(t)
+	before := counter(t, "send_rnr_err")
+	options := transport.Options{KeepAlive: form(50*time.Millisecond, 0)}
+	peer := startServer(t, transport.ListenConfig{Options: options})
+	conns := order{Job: echo}.placeMany(t, 2, peer.address, options)
+	idle, busy := conns[0], conns[1]
+	require.NoError(t, ping(idle, 1))
+
+	peer.pause()
+	stop := keepEchoing(busy, 16)
+	time.Sleep(form(0, time.Minute))
+	// A probe follows another only if that was answered.
+	eventually(t, "both are probed again and again", func() bool { return min(idle.Stats().Probes, busy.Stats().Probes) >= 3 })
+	peer.resume()
+
+	require.NoError(t, stop())
+	require.NoError(t, ping(idle, 1))
+	assert.Equal(t, before, counter(t, "send_rnr_err"))
+	peer.finish()
+}
+
+// crowdRole makes connections and, once told to, uses up the credits and the window of each.
+var crowdRole = rdmatest.NewRole("crowd", func(args []string) (err error) {
+	count, _ := strconv.Atoi(args[1])
+	conns := make([]*transport.Conn, count)
+	for i := range conns {
+		if conns[i], err = (order{Job: echo}).place(context.Background(), args[0], transport.Options{}); err != nil {
+			return err
+		}
+	}
+	fmt.Println("connected")
+	rdmatest.ReadLine()
+	for range 16 {
+		for _, conn := range conns {
+			if _, err := conn.Write([]byte{0}); err != nil {
+				return err
+			}
+		}
+	}
+	err = together(count, func(i int) error { _, err := fill(conns[i], 1, 1); return err })
+	fmt.Println("full", err)
+	rdmatest.ReadLine()
+	return err
+})
+
+// In the long form the queues, of 31 entries each, add up to more than any one CQ of Soft-RoCE holds.
+func TestFullQueuesOfKilledClientsOverrunNothing(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	count := form(16, 1100)
+	peer := startServer(t, transport.ListenConfig{Options: transport.Options{Workers: 1}})
+	bystander := order{Job: echo}.placeOne(t, peer.address, transport.Options{})
+	crowd := crowdRole.Start(t, peer.address, strconv.Itoa(count))
+	crowd.WaitFor("connected")
+	peer.pause()
+	crowd.WriteLine("")
+	require.Equal(t, "full <nil>", crowd.ReadLine())
+	crowd.Kill()
+	peer.resume()
+
+	require.NoError(t, visit(t.Context(), peer.address))
+	eventually(t, "only the bystander is left", func() bool { return peer.report().Open == 1 })
+	require.NoError(t, bystander.SetDeadline(time.Now().Add(patience)))
+	require.NoError(t, ping(bystander, 100))
+	peer.finish()
+}
+
+func TestStalledPeersDoNotHoldUpAnother(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	count := form(12, 999)
+	peer := startServer(t, transport.ListenConfig{Options: transport.Options{Workers: 1}})
+	player := order{Job: echo}.placeOne(t, peer.address, transport.Options{})
+	require.NoError(t, ping(player, 1))
+	alone := peer.report()
+	stalled := order{Job: hold}.placeMany(t, count, peer.address, transport.Options{})
+	eventually(t, "all are accepted", func() bool { return peer.report().Open == int64(count)+1 })
+	before := peer.report()
+
+	flood := start(func() error {
+		return together(count, func(i int) error {
+			written, err := fill(stalled[i], 1, buffered)
+			if err == nil && written > 4*buffered {
+				err = fmt.Errorf("a peer that does not read took %d bytes", written)
+			}
+			return err
+		})
+	})
+	var trips int
+	var slowest time.Duration
+	for ; len(flood) == 0; trips++ {
+		began := time.Now()
+		require.NoError(t, player.SetDeadline(began.Add(stall)))
+		require.NoError(t, ping(player, 1))
+		slowest = max(slowest, time.Since(began))
+	}
+	require.NoError(t, await(t, flood))
+	t.Logf("%d round trips beside the flood, the slowest in %v", trips, slowest)
+
+	eventually(t, "grown windows shrink", func() bool { return peer.report().VmPin == before.VmPin })
+	require.NoError(t, together(count, func(i int) error { abort(stalled[i]); return nil }))
+	eventually(t, "the memory is back", func() bool {
+		now := peer.report()
+		return now.Pinned == alone.Pinned && now.VmPin == alone.VmPin
+	})
+	peer.finish()
+}

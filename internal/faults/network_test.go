@@ -1,0 +1,101 @@
+//go:build linux
+
+package faults
+
+import (
+	"context"
+	"net/netip"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/netverbs/netverbs/internal/rdmatest"
+	"github.com/netverbs/netverbs/transport"
+)
+
+func TestTwoHostsTinyWritesUnderLossAndDelay(t *testing.T) {
+	s := newSite(t, transport.ListenConfig{})
+	conns := append(
+		order{Job: echo}.placeMany(t, 2, s.peer, transport.Options{MaxWindow: 256}),
+		order{Job: echo}.placeOne(t, s.peer, transport.Options{MaxWindow: 1024}))
+	s.meet()
+	defer s.impair("loss 1% delay 2ms reorder 2%")()
+	ctx, cancel := context.WithTimeout(t.Context(), form(time.Second, 20*time.Second))
+	defer cancel()
+	require.NoError(t, together(len(conns), func(i int) error {
+		// Writes follow the echo, so that little is left to drain at the end.
+		return echoStream(conns[i], 8, func(written int64) bool {
+			for ctx.Err() == nil && written-conns[i].Stats().BytesRead > 2000 {
+				time.Sleep(time.Millisecond)
+			}
+			return ctx.Err() == nil
+		})
+	}))
+	s.meet()
+}
+
+func TestTwoHostsWithUnequalMTUs(t *testing.T) {
+	s := newSite(t, transport.ListenConfig{})
+	if s.ID == 2 {
+		device := rdmatest.Interface(t)
+		rdmatest.Run(t, "ip", "link", "set", device, "mtu", "1500")
+		defer rdmatest.Run(t, "ip", "link", "set", device, "mtu", "4200")
+	}
+	s.meet()
+	require.NoError(t, echoStream(order{Job: echo}.placeOne(t, s.peer, transport.Options{}), 32<<10, upTo(100_000)))
+
+	lender := order{Job: lend, Payload: 1, Size: 20_000}.placeOne(t, s.peer, transport.Options{})
+	transfer, err := borrow(lender)
+	require.NoError(t, err)
+	require.NoError(t, lender.ReadRemote(patient(t), transfer))
+	require.NoError(t, rdmatest.Payload(1).Check(transfer.Buffer.Bytes(), 0))
+	require.NoError(t, lender.WriteRemote(patient(t), transfer))
+	s.meet()
+}
+
+func TestTwoHostsNeighboursAreFlushedUnderTraffic(t *testing.T) {
+	s := newSite(t, transport.ListenConfig{})
+	stop := keepEchoing(order{Job: echo}.placeOne(t, s.peer, transport.Options{MaxWindow: 16 << 10}), 1000)
+	for range form(2, 20) {
+		s.flushNeighbours()
+		require.NoError(t, visit(t.Context(), s.peer))
+	}
+	require.NoError(t, stop())
+	s.meet()
+}
+
+// The host that lives on remembers the numbers of the other's old queue pairs,
+// and a fresh kernel hands out the same ones again.
+func TestTwoHostsAClientIsReset(t *testing.T) {
+	h := rdmatest.TwoHosts(t)
+	rdmatest.CheckLeaks(t)
+	if h.ID == 1 {
+		serve(t, ":"+strconv.Itoa(servicePort), transport.ListenConfig{Options: unaided})
+		h.Send("listening", "")
+		h.Receive("done")
+		return
+	}
+	h.Receive("listening")
+	address := netip.AddrPortFrom(h.Peer, servicePort).String()
+	if h.Resets == 0 {
+		renewDevice(t)
+		order{Job: echo}.placeMany(t, form(24, 200), address, unaided)
+		h.Reset()
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second) // a dial's default
+	defer cancel()
+	began := time.Now()
+	require.NoError(t, visit(ctx, address))
+	t.Logf("the first dial took %v", time.Since(began))
+	h.Send("done", "")
+}
+
+// renewDevice makes the device number its queue pairs as after a boot.
+func renewDevice(t *testing.T) {
+	name, iface := rdmatest.DeviceName(t), rdmatest.Interface(t)
+	rdmatest.Run(t, "rdma", "link", "delete", name)
+	rdmatest.Run(t, "rdma", "link", "add", name, "type", "rxe", "netdev", iface)
+	awaitDevice(t)
+}

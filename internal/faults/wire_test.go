@@ -1,0 +1,79 @@
+//go:build linux
+
+package faults
+
+import (
+	"encoding/binary"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// What follows is written from docs/protocol.md, and shares no code with package transport.
+
+type greeting struct {
+	Magic                         [4]byte
+	Oldest, Newest, Receives, MTU uint8
+	Features, Window, MaxWindow   uint32
+	Home                          place
+	Nonce                         uint64
+}
+
+type place struct {
+	Addr uint64
+	Key  uint32
+}
+
+type wireToken struct {
+	Version, Access uint8
+	_               uint16
+	Nonce           uint64
+	Place           place
+	Length          uint64
+}
+
+type (
+	ask struct {
+		Kind uint8
+		Size uint32
+	}
+	offer struct {
+		Kind  uint8
+		Size  uint32
+		Place place
+	}
+	laneMessage struct {
+		Kind            uint8
+		Serial, QP, PSN uint32
+		ReadDepth       uint8
+	}
+)
+
+const (
+	kindAsk = iota + 1
+	kindOffer
+	kindSwitch
+	kindDecline
+	kindSwitchHome
+	kindLaneOpen
+	kindLaneReady
+
+	flagFin   = 1 << 31
+	flagClose = 1 << 30
+	oneCredit = 1 << 24
+)
+
+func encode[T any](value T) []byte {
+	b, err := binary.Append(nil, binary.BigEndian, value)
+	if err != nil {
+		panic(err)
+	}
+	return b
+}
+
+func decode[T any](t *testing.T, b []byte) (value T) {
+	t.Helper()
+	_, err := binary.Decode(b, binary.BigEndian, &value)
+	require.NoError(t, err)
+	return value
+}
