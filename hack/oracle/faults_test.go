@@ -1,3 +1,5 @@
+//go:build !race
+
 package oracle
 
 import (
@@ -24,9 +26,9 @@ var faults = []fault{
 	{"fence flag lost", random, "send.go", "s.Flags&7", "s.Flags&6"},
 	{"immediate always written", random, "send.go", "s.Extra&op.extraMask", "s.Extra"},
 	{"size over a block's multiple", random, "send.go", "uint32(size+unitsPerBlock-1)", "uint32(size+unitsPerBlock)"},
-	{"inline data does not wrap", random, "send.go", "n < len(data)", "n < 0"},
+	{"inline data does not wrap", random, "send.go", "len(data) > len(room)", "false"},
 	{"unsignalled sends never retire", random, "send.go", "request.upTo", "q.polled+1"},
-	{"one request too many", random, "ring.go", "o.retired.Load() + o.depth", "o.retired.Load() + o.depth + 1"},
+	{"one request too many", random, "ring.go", "o.depth", "o.depth + 1"},
 	{"list not ended", random, "ring.go", "len(segments) < len(slot)", "len(segments)+1 < len(slot)"},
 	{"events not counted", random, "cq.go", "q.events&3<<28", "q.events&1<<28"},
 	{"owner bit moved with its entry", random, "entry.go", "e[kindAndOwner] & ownerBit", "other[kindAndOwner] & ownerBit"},
@@ -36,7 +38,7 @@ var faults = []fault{
 	{"sender's LID unswapped", random, "entry.go", "binary.BigEndian.Uint16(e[sourceLID:])", "binary.LittleEndian.Uint16(e[sourceLID:])"},
 	{"shared segments not rounded", "TestSizes", "srq.go", "uint32(plan.units-1)", "params.MaxSGE"},
 	{"receive counter not cut", "TestCounterWrap/own", "ring.go", "posted&0xffff", "posted"},
-	{"send counter not cut", "TestCounterWrap/own", "send.go", "q.counter&0xffff", "q.counter"},
+	{"send counter not cut", "TestCounterWrap/own", "send.go", "uint32(uint16(q.counter))", "q.counter"},
 	{"consumer index not cut", "TestIndexWrap", "cq.go", "bits.ReverseBytes32(q.consumed&indexMask)", "bits.ReverseBytes32(q.consumed)"},
 }
 

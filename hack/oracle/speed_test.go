@@ -44,112 +44,99 @@ var workloads = []workload{
 // timings are nanoseconds for a request posted, a completion polled, and an empty poll.
 type timings [3]float64
 
-// BenchmarkSpeed times package verbs and libibverbs by turns, on plain memory.
+// BenchmarkSpeed times our side and libmlx5 by turns, on plain memory. It reports
+// each one's best turn, since a busy neighbour slows whole turns.
 func BenchmarkSpeed(b *testing.B) {
-	for _, w := range workloads {
-		b.Run(w.name, func(b *testing.B) {
-			r := newRace(b, w)
-			var ours, theirs [len(timings{})][]float64
-			for b.Loop() {
-				goTimes, cTimes := r.timeOurs(), r.timeTheirs()
-				for i := range goTimes {
-					ours[i], theirs[i] = append(ours[i], goTimes[i]), append(theirs[i], cTimes[i])
+	for _, l := range layers {
+		for _, w := range workloads {
+			b.Run(l.name+"/"+w.name, func(b *testing.B) {
+				c := newContest(b, l, w)
+				var ours, theirs [len(timings{})][]float64
+				for b.Loop() {
+					goTimes, cTimes := c.timeOurs(), c.timeTheirs()
+					for i := range goTimes {
+						ours[i], theirs[i] = append(ours[i], goTimes[i]), append(theirs[i], cTimes[i])
+					}
 				}
-			}
-			b.ReportMetric(0, "ns/op")
-			for i, name := range []string{"post", "poll", "empty"} {
-				b.ReportMetric(median(ours[i]), name+"-ns")
-				b.ReportMetric(median(theirs[i]), name+"-ns-libmlx5")
-				b.ReportMetric(median(ours[i])/median(theirs[i]), name+"-ratio")
-			}
-		})
+				b.ReportMetric(0, "ns/op")
+				for i, name := range []string{"post", "poll", "empty"} {
+					b.ReportMetric(slices.Min(ours[i]), name+"-ns")
+					b.ReportMetric(slices.Min(theirs[i]), name+"-ns-libmlx5")
+					b.ReportMetric(slices.Min(ours[i])/slices.Min(theirs[i]), name+"-ratio")
+				}
+			})
+		}
 	}
 }
 
-// Both halves check each result, so this keeps the benchmark working.
+// Both sides check each result, so this keeps the benchmark working.
 func TestBenchmarkRuns(t *testing.T) {
-	for _, w := range workloads {
-		t.Run(w.name, func(t *testing.T) {
-			r := newRace(t, w)
-			for _, times := range []timings{r.timeOurs(), r.timeTheirs()} {
-				require.Positive(t, slices.Min(times[:]))
-			}
-		})
+	for _, l := range layers {
+		for _, w := range workloads {
+			t.Run(l.name+"/"+w.name, func(t *testing.T) {
+				c := newContest(t, l, w)
+				for _, times := range []timings{c.timeOurs(), c.timeTheirs()} {
+					require.Positive(t, slices.Min(times[:]))
+				}
+			})
+		}
 	}
 }
 
-type race struct {
+type contest struct {
 	loop
 	workload
+	calls    calls
+	config   verbs.QPConfig
 	sends    []verbs.SendRequest
 	receives []verbs.RecvRequest
 	entry    mlx5sim.Entry
 	produced int
 }
 
-func newRace(t testing.TB, w workload) *race {
+func newContest(t testing.TB, l layer, w workload) *contest {
 	config := verbs.QPConfig{SendDepth: requestsInRound, SendSegments: 1, MaxInline: 64, RecvDepth: requestsInRound, RecvSegments: 1}
-	r := &race{loop: newLoop(t, mlx5sim.Unwatched, 2*requestsInRound-1, config), workload: w}
+	c := &contest{loop: newLoop(t, mlx5sim.Unwatched, 2*requestsInRound-1, config), workload: w, config: config}
 	if w.send != nil {
-		r.sends, r.entry = slices.Repeat([]verbs.SendRequest{w.send(r.mr)}, w.size), entryFor(r.qp, 0, w.opcode)
+		c.sends, c.entry = slices.Repeat([]verbs.SendRequest{w.send(c.mr)}, w.size), entryFor(c.qp, 0, w.opcode)
 	} else {
-		r.receives, r.entry = slices.Repeat([]verbs.RecvRequest{{Local: []verbs.Segment{r.mr.Segment(0, 64)}}}, w.size), entryFor(r.qp, 3, 0)
+		c.receives, c.entry = slices.Repeat([]verbs.RecvRequest{{Local: []verbs.Segment{c.mr.Segment(0, 64)}}}, w.size), entryFor(c.qp, 3, 0)
 	}
-	r.listSends(r.sends)
-	r.listReceives(r.receives)
-	r.input("time %d %d %d %x", r.handle(r.qp), r.handle(r.cq), w.blocks, r.entry[:])
-	return r
+	c.listSends(c.sends)
+	c.listReceives(c.receives)
+	c.input("time %d %d %d %x", c.handle(c.qp), c.handle(c.cq), w.blocks, c.entry[:])
+	t.Setenv("MLX5_SINGLE_THREADED", l.singleThreaded)
+	c.calls = l.calls(c)
+	return c
 }
 
-func (r *race) timeTheirs() (t timings) {
-	output, err := replay(r.t, r.trace.Bytes())
-	require.NoError(r.t, err)
+func (c *contest) timeTheirs() (t timings) {
+	output, err := replay(c.t, c.trace.Bytes())
+	require.NoError(c.t, err)
 	_, last, _ := strings.Cut(output, "< time")
 	_, err = fmt.Sscan(last, &t[0], &t[1], &t[2])
-	require.NoError(r.t, err)
+	require.NoError(c.t, err)
 	return t
 }
 
-func (r *race) timeOurs() timings {
+func (c *contest) timeOurs() timings {
+	each := func(run func()) float64 {
+		start := time.Now()
+		run()
+		return float64(time.Since(start)) / requestsInRound
+	}
 	var post, poll, empty [rounds]float64
-	completions, calls := make([]verbs.Completion, r.size), requestsInRound/r.size
 	for i := range rounds {
-		post[i] = r.timePosts(calls)
+		post[i] = each(func() { c.calls.post(requestsInRound / c.size) })
 		for range requestsInRound {
-			binary.BigEndian.PutUint16(r.entry[60:], uint16(r.produced*r.blocks))
-			r.card.Inject(r.ids[r.cq].Number, r.entry, 1)
-			r.produced++
+			binary.BigEndian.PutUint16(c.entry[60:], uint16(c.produced*c.blocks))
+			c.card.Inject(c.calls.cqNumber, c.entry, 1)
+			c.produced++
 		}
-		poll[i] = r.timePolls(completions, calls, r.size)
-		empty[i] = r.timePolls(completions, requestsInRound, 0)
+		poll[i] = each(func() { c.calls.poll(requestsInRound/c.size, c.size) })
+		empty[i] = each(func() { c.calls.poll(requestsInRound, 0) })
 	}
 	return timings{median(post[:]), median(poll[:]), median(empty[:])}
-}
-
-func (r *race) timePosts(calls int) float64 {
-	qp, sends, receives, start := r.qp, r.sends, r.receives, time.Now()
-	for range calls {
-		var err error
-		if sends != nil {
-			_, err = qp.PostSend(sends...)
-		} else {
-			_, err = qp.PostRecv(receives...)
-		}
-		if err != nil {
-			r.t.Fatal(err)
-		}
-	}
-	return float64(time.Since(start)) / requestsInRound
-}
-
-func (r *race) timePolls(completions []verbs.Completion, calls, want int) float64 {
-	cq, start := r.cq, time.Now()
-	for range calls {
-		if n, err := cq.Poll(completions); n != want || err != nil {
-			r.t.Fatalf("polled %d, not %d: %v", n, want, err)
-		}
-	}
-	return float64(time.Since(start)) / requestsInRound
 }
 
 func median(values []float64) float64 {

@@ -11,7 +11,7 @@ import (
 func TestSegmentOf2GiBIsNotInline(t *testing.T) {
 	var u unit
 	u.setSegment(&abi.SGE{Length: 1 << 31, Lkey: 1, Addr: 2})
-	require.Equal(t, unit{7: 1, 15: 2}, u)
+	require.Equal(t, []byte{7: 1, 15: 2}, abi.Bytes(&u))
 }
 
 func TestSourcePortWithoutFlowLabel(t *testing.T) {

@@ -49,7 +49,7 @@ func (e *entry) unexpected() error {
 }
 
 // pollSends decodes the run of owner's sends that starts at index, and returns
-// its length. Posting is told once for the run, since that takes an atomic store.
+// its length. Posting is told once for the run.
 func (q *cq) pollSends(owner *qp, index uint32, out []provider.Completion) (n int) {
 	for ; n < len(out); n++ {
 		e, c := q.at(index+uint32(n)), &out[n]

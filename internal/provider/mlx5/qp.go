@@ -73,7 +73,7 @@ func (c *context) CreateQP(params provider.QPParams) (provider.QP, error) {
 func (q *qp) layOut(sends sendGeometry, receives receiveGeometry, datagram bool) {
 	receiveRing, sendRing := q.memory.ring[:receives.size()], q.memory.ring[receives.size():]
 	q.sendQueue = sendQueue{
-		ring: sendRing, units: view[unit](sendRing), requests: make([]sent, sends.blocks),
+		blocks: view[[unitsPerBlock]unit](sendRing), units: view[unit](sendRing), bytes: sendRing, requests: make([]sent, sends.blocks),
 		number: q.granted.Number, datagram: datagram, bell: q.context.uar.doorbell(sendRegister, &q.memory.record[sendCounter]),
 		occupancy: occupancy{depth: uint32(sends.depth)},
 	}

@@ -19,10 +19,14 @@ func (q *receiveQueue) PutRecv(id uint64, segments []abi.SGE) error {
 	if q.isFull() {
 		return provider.ErrQueueFull
 	}
-	slot := int(q.posted) & (len(q.ids) - 1)
-	q.posted++
-	q.ids[slot] = id
-	putScatterList(q.units[slot*q.slotUnits:][:q.slotUnits], segments)
+	posted, ids, units := q.posted, q.ids, q.units
+	slot := int(posted) & (len(ids) - 1)
+	q.posted, ids[slot] = posted+1, id
+	if len(segments) == 1 && q.slotUnits == 1 {
+		units[slot].setSegment(&segments[0])
+	} else {
+		putScatterList(units[slot*q.slotUnits:][:q.slotUnits], segments)
+	}
 	return nil
 }
 

@@ -1,8 +1,8 @@
 package mlx5
 
 import (
-	"encoding/binary"
 	"math/bits"
+	"runtime"
 	"sync/atomic"
 
 	"github.com/netverbs/netverbs/internal/abi"
@@ -10,11 +10,11 @@ import (
 )
 
 // A unit is a part of a request: a header, or one segment.
-type unit [unitSize]byte
+// It is two words, and not bytes, so that each is written with one instruction.
+type unit [2]uint64
 
 func (u *unit) set(first, second uint64) {
-	binary.BigEndian.PutUint64(u[:8], first)
-	binary.BigEndian.PutUint64(u[8:], second)
+	u[0], u[1] = bits.ReverseBytes64(first), bits.ReverseBytes64(second)
 }
 
 // inlineBit in a length says that the data follows. A segment of 2 GiB must not
@@ -51,19 +51,25 @@ type occupancy struct {
 	depth  uint32
 
 	_       [64]byte // the two sides may run on different cores
-	retired atomic.Uint32
-	polled  uint32 // polling's own copy, ahead of retired during a poll
+	retired uint32   // atomic
+	polled  uint32   // polling's own copy, ahead of retired during a poll
 }
 
 func (o *occupancy) isFull() bool {
 	if o.posted != o.limit {
 		return false
 	}
-	o.limit = o.retired.Load() + o.depth
+	o.limit = atomic.LoadUint32(&o.retired) + o.depth
 	return o.posted == o.limit
 }
 
-func (o *occupancy) retire() { o.retired.Store(o.polled) }
+func (o *occupancy) retire() {
+	if runtime.GOARCH == "amd64" && !dmasync.Enabled {
+		storeAfterAll(&o.retired, o.polled) // there an atomic store is a locked exchange
+	} else {
+		atomic.StoreUint32(&o.retired, o.polled)
+	}
+}
 
 func (o *occupancy) reset() {
 	o.posted, o.limit, o.polled = 0, 0, 0

@@ -2,6 +2,7 @@ package mlx5
 
 import (
 	"encoding/binary"
+	"math/bits"
 
 	"github.com/netverbs/netverbs/internal/abi"
 	"github.com/netverbs/netverbs/internal/provider"
@@ -52,8 +53,9 @@ var controlFlags = [8]uint8{
 }
 
 type sendQueue struct {
-	ring     []byte
+	blocks   [][unitsPerBlock]unit
 	units    []unit // the same memory
+	bytes    []byte // likewise
 	requests []sent // by first block
 	number   uint32
 	datagram bool
@@ -78,53 +80,63 @@ func (q *sendQueue) PutSend(s *provider.Send) error {
 	if q.isFull() {
 		return provider.ErrQueueFull
 	}
-	ring, counter := q.units, q.counter
-	block := int(counter) & (len(q.requests) - 1)
-	start := block * unitsPerBlock
-	header := (*[unitsPerBlock]unit)(ring[start : start+unitsPerBlock])
+	index := int(q.counter) & (len(q.blocks) - 1)
+	block := &q.blocks[index]
 	q.posted++
-	q.requests[block] = sent{s.ID, q.posted}
+	q.requests[index] = sent{s.ID, q.posted}
 
-	size := int(op.units)
+	// The first word lacks only the size.
+	q.last = uint64(q.counter&0xffff)<<40 | uint64(op.opcode)<<32 | uint64(q.number)<<8
+	block[0][1] = bits.ReverseBytes64(uint64(controlFlags[s.Flags&7])<<32 | uint64(s.Extra&op.extraMask))
+	size := uint(op.units)
 	if size > 1 {
-		header[1].set(s.RemoteAddr, uint64(s.RemoteKey)<<32)
-		if op.opcode == opCompareSwap {
-			header[2].set(s.Swap, s.CompareAdd)
-		} else if op.opcode == opFetchAdd {
-			binary.BigEndian.PutUint64(header[2][:], s.CompareAdd)
+		block[1].set(s.RemoteAddr, uint64(s.RemoteKey)<<32)
+		switch op.opcode {
+		case opCompareSwap:
+			block[2].set(s.Swap, s.CompareAdd)
+		case opFetchAdd:
+			block[2][0] = bits.ReverseBytes64(s.CompareAdd)
 		}
-	} else if q.datagram {
-		putDestination((*[vectorSize]byte)(q.ring[(start+1)*unitSize:]), s)
-		size = unitsPerBlock
 	}
-
-	if s.Flags&abi.IB_SEND_INLINE == 0 {
-		for i := range s.Segments {
-			ring[(start+size)&(len(ring)-1)].setSegment(&s.Segments[i])
-			size++
-		}
-	} else if len(s.Inline) > 0 {
-		size += q.putInline((start+size)&(len(ring)-1), s.Inline)
+	if len(s.Segments) == 1 && s.Flags&abi.IB_SEND_INLINE == 0 && !q.datagram {
+		block[size%unitsPerBlock].setSegment(&s.Segments[0]) // the usual case, which cannot wrap
+		size++
+	} else {
+		size = q.putRest(uint(index)*unitsPerBlock, size, s)
 	}
-
-	q.last = uint64(counter&0xffff)<<40 | uint64(op.opcode)<<32 | uint64(q.number)<<8 | uint64(size)
-	header[0].set(q.last, uint64(controlFlags[s.Flags&7])<<32|uint64(s.Extra&op.extraMask))
-	q.counter = counter + uint32(size+unitsPerBlock-1)/unitsPerBlock
+	q.last |= uint64(size)
+	block[0][0] = bits.ReverseBytes64(q.last)
+	q.counter += uint32(size+unitsPerBlock-1) / unitsPerBlock
 	return nil
 }
 
-// putInline returns the units that it used.
-func (q *sendQueue) putInline(at int, data []byte) int {
-	room := q.ring[at*unitSize:]
-	binary.BigEndian.PutUint32(room, uint32(len(data))|inlineBit)
-	if n := copy(room[inlineHeaderSize:], data); n < len(data) {
-		copy(q.ring, data[n:])
+// putRest adds to a request of size units so far, and returns its whole size.
+func (q *sendQueue) putRest(start, size uint, s *provider.Send) uint {
+	if q.datagram {
+		putDestination((*[vectorSize]byte)(q.bytes[(start+1)*unitSize:]), s)
+		size += vectorSize / unitSize
 	}
-	return (inlineHeaderSize + len(data) + unitSize - 1) / unitSize
+	mask := uint(len(q.units) - 1)
+	if s.Flags&abi.IB_SEND_INLINE == 0 {
+		for i := range s.Segments {
+			q.units[(start+size)&mask].setSegment(&s.Segments[i])
+			size++
+		}
+		return size
+	}
+	data, at := s.Inline, (start+size)&mask*unitSize
+	binary.BigEndian.PutUint32(q.bytes[at:at+inlineHeaderSize], uint32(len(data))|inlineBit)
+	size += uint(inlineHeaderSize+len(data)+unitSize-1) / unitSize
+	room := q.bytes[at+inlineHeaderSize:]
+	if len(data) > len(room) {
+		copy(q.bytes, data[len(room):])
+	}
+	copy(room, data)
+	return size
 }
 
 func (q *sendQueue) RingSend() error {
-	q.bell.ring(q.counter&0xffff, q.last)
+	q.bell.ring(uint32(uint16(q.counter)), q.last)
 	return nil
 }
 

@@ -53,7 +53,7 @@ func (c *context) CreateSRQ(params uverbs.SRQParams) (provider.SRQ, error) {
 	return q, nil
 }
 
-func (q *srq) link(slot int) []byte { return q.units[slot*q.slotUnits][2:4] }
+func (q *srq) link(slot int) []byte { return abi.Bytes(&q.units[slot*q.slotUnits])[2:4] }
 
 func (q *srq) Granted() uverbs.SRQ { return q.granted }
 

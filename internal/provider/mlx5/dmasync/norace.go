@@ -2,5 +2,8 @@
 
 package dmasync
 
+// Enabled says whether the race detector is on.
+const Enabled = false
+
 func release() {}
 func acquire() {}

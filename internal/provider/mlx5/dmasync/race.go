@@ -7,6 +7,9 @@ import (
 	"unsafe"
 )
 
+// Enabled says whether the race detector is on.
+const Enabled = true
+
 var token int64
 
 func release() { runtime.RaceReleaseMerge(unsafe.Pointer(&token)) }

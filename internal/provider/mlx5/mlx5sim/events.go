@@ -36,7 +36,7 @@ func (p *eventPipe) post(event []byte) {
 	if p == nil || p.writer < 0 {
 		return
 	}
-	if _, err := unix.Write(p.writer, event); err == unix.EAGAIN { //nolint:errorlint // a bare errno
+	if _, err := unix.Write(p.writer, event); err == unix.EAGAIN {
 		p.card.fault("too many events are unread")
 	}
 }

@@ -69,7 +69,7 @@ func (f *file) destroy(c *Command) error {
 	if o.users > 0 {
 		return unix.EBUSY
 	}
-	if o.Ring != nil && !(isMapped(abi.Address(o.Ring), uint64(len(o.Ring))) && isMapped(abi.Address(o.Record), recordSize)) {
+	if o.Ring != nil && (!isMapped(abi.Address(o.Ring), uint64(len(o.Ring))) || !isMapped(abi.Address(o.Record), recordSize)) {
 		f.card.fault("queue %d was unmapped before it was destroyed", o.Handle)
 	}
 	f.drop(o)

@@ -128,5 +128,11 @@ func (f *file) queryQP(_ *Command, req *abi.QueryQP, resp *abi.QueryQPResp) erro
 	q.known = q.attrs.QPState
 	*resp = q.attrs
 	resp.CurQPState = resp.QPState
+	// The card keeps read depths as logarithms, and RoCE's service level in a
+	// field that the kernel does not read back.
+	resp.MaxRdAtomic, resp.MaxDestRdAtomic = uint8(roundUp(uint64(resp.MaxRdAtomic))), uint8(roundUp(uint64(resp.MaxDestRdAtomic)))
+	if !f.card.config.InfiniBand {
+		resp.Dest.SL = 0
+	}
 	return nil
 }

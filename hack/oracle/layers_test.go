@@ -1,0 +1,121 @@
+package oracle
+
+import (
+	"errors"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/netverbs/netverbs/internal/abi"
+	"github.com/netverbs/netverbs/internal/provider"
+	"github.com/netverbs/netverbs/internal/provider/mlx5"
+	"github.com/netverbs/netverbs/internal/sys"
+	"github.com/netverbs/netverbs/internal/uverbs"
+	"github.com/netverbs/netverbs/verbs"
+)
+
+// A layer is where the benchmark enters. Package verbs does the locking, so the
+// provider alone is set against libmlx5 with its locks off.
+type layer struct {
+	name           string
+	singleThreaded string
+	calls          func(*contest) calls
+}
+
+var layers = []layer{{"provider", "1", providerCalls}, {"verbs", "0", verbsCalls}}
+
+// calls repeat a workload's call so many times.
+type calls struct {
+	cqNumber uint32
+	post     func(times int)
+	poll     func(times, want int)
+}
+
+func verbsCalls(c *contest) calls {
+	qp, cq, sends, receives, completions := c.qp, c.cq, c.sends, c.receives, make([]verbs.Completion, c.size)
+	return calls{
+		cqNumber: c.ids[cq].Number,
+		post: func(times int) {
+			for range times {
+				var err error
+				if sends != nil {
+					_, err = qp.PostSend(sends...)
+				} else {
+					_, err = qp.PostRecv(receives...)
+				}
+				if err != nil {
+					c.t.Fatal(err)
+				}
+			}
+		},
+		poll: func(times, want int) {
+			for range times {
+				if n, err := cq.Poll(completions); n != want || err != nil {
+					c.t.Fatalf("polled %d, not %d: %v", n, want, err)
+				}
+			}
+		},
+	}
+}
+
+func providerCalls(c *contest) calls {
+	qp, cq, cqNumber := openProvider(c)
+	size, segments, completions := c.size, []abi.SGE{{Length: 64}}, make([]provider.Completion, c.size)
+	var send *provider.Send
+	if c.sends != nil {
+		r := &c.sends[0]
+		send = &provider.Send{Opcode: uint8(requestOpcodes[r.Op]), Flags: uint8(r.Flags), Segments: segments}
+		if r.Inline != nil {
+			send.Flags, send.Inline, send.Segments = send.Flags|abi.IB_SEND_INLINE, r.Inline, nil
+		}
+	}
+	return calls{
+		cqNumber: cqNumber,
+		post: func(times int) {
+			for range times {
+				var err error
+				if send != nil {
+					for i := 0; i < size && err == nil; i++ {
+						err = qp.PutSend(send)
+					}
+					_ = qp.RingSend()
+				} else {
+					for i := 0; i < size && err == nil; i++ {
+						err = qp.PutRecv(0, segments)
+					}
+					qp.RingRecv()
+				}
+				if err != nil {
+					c.t.Fatal(err)
+				}
+			}
+		},
+		poll: func(times, want int) {
+			for range times {
+				if n, err := cq.Poll(completions); n != want || err != nil {
+					c.t.Fatalf("polled %d, not %d: %v", n, want, err)
+				}
+			}
+		},
+	}
+}
+
+func openProvider(c *contest) (qp provider.QP, cq provider.CQ, cqNumber uint32) {
+	node, err := c.card.Open(sys.Device{})
+	require.NoError(c.t, err)
+	context, err := mlx5.Open(&uverbs.File{Node: node, DriverID: abi.RDMA_DRIVER_MLX5})
+	require.NoError(c.t, err)
+	pd, err := context.AllocPD()
+	require.NoError(c.t, err)
+	cq, err = context.CreateCQ(uverbs.CQParams{Depth: uint32(c.cq.Config().Depth), Channel: uverbs.NoChannel})
+	require.NoError(c.t, err)
+	cqNumber = c.card.Newest().Number
+	qp, err = context.CreateQP(provider.QPParams{Sends: cq, Receives: cq, QPParams: uverbs.QPParams{
+		Type: abi.IB_UVERBS_QPT_RC, PD: pd, SendCQ: cq.Handle(), RecvCQ: cq.Handle(),
+		Cap: abi.QPCap{MaxSendWR: requestsInRound, MaxRecvWR: requestsInRound, MaxSendSGE: 1, MaxRecvSGE: 1, MaxInlineData: uint32(c.config.MaxInline)},
+	}})
+	require.NoError(c.t, err)
+	c.t.Cleanup(func() {
+		require.NoError(c.t, errors.Join(qp.Destroy(), qp.Free(), cq.Destroy(), context.Close(), node.Close()))
+	})
+	return qp, cq, cqNumber
+}
