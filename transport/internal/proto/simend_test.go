@@ -28,7 +28,8 @@ type simEnd struct {
 	written, consumed int
 	toWrite           int    // the rest of the Write in progress
 	filling, lent     []byte // being copied outside the lock
-	task              *Task  // being done outside the lock
+	lentOfRing        bool
+	task              *Task // being done outside the lock
 
 	laneSerial, laneAnswer uint32
 	closed, gone           bool
@@ -148,6 +149,7 @@ func (e *simEnd) read() {
 	case len(data) > 0:
 		if e.lent = data[:min(len(data), 1+e.IntN(4*e.largestCall))]; e.IntN(4) == 0 {
 			e.stream.Lend()
+			e.lentOfRing = e.stream.rx.spill.size == 0
 		} else {
 			e.consume()
 		}
@@ -160,8 +162,9 @@ func (e *simEnd) read() {
 
 func (e *simEnd) consume() {
 	must(bytes.Equal(e.lent, e.peer.payload(e.consumed, len(e.lent))), "wrong bytes are read")
+	must(!e.lentOfRing || e.peer.stream.tx.freed <= uint64(e.consumed), "bytes are freed while they are lent")
 	e.stream.Consume(len(e.lent))
-	e.consumed, e.lent = e.consumed+len(e.lent), nil
+	e.consumed, e.lent, e.lentOfRing = e.consumed+len(e.lent), nil, false
 	must(e.stream.Counters().Read == uint64(e.consumed), "the count of bytes read is wrong")
 }
 
