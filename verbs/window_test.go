@@ -54,7 +54,7 @@ func TestWindowGivesItsAccessToOnePeer(t *testing.T) {
 
 func TestLocalInvalidationRevokesTheKey(t *testing.T) {
 	x, y, window, old := windowed(t)
-	for range 300 { // more binds than a key has values
+	for range 260 { // more binds than a key has values
 		assert.Equal(t, verbs.OpInvalidate, y.do(verbs.SendRequest{Op: verbs.OpInvalidate, Invalidate: old.Key}).Op)
 		region := y.bind(window)
 		require.NotEqual(t, old.Key, region.Key)
@@ -136,4 +136,16 @@ func TestWindowThatHasMovedOnOutlivesItsFormerRegion(t *testing.T) {
 	region = next.bind(window)
 	require.NoError(t, errors.Join(y.mr.Close(), y.Close()))
 	assert.Equal(t, verbs.StatusSuccess, writer.write(1, region))
+}
+
+func TestWindowOnAnUnreliableConnection(t *testing.T) {
+	rdmatest.RequireGuest(t)
+	x, y := newBed(t).newPair(verbs.QPConfig{Type: verbs.UC})
+	region := y.bind(must(y.pd.NewWindow()))
+	copy(x.memory, "through")
+	y.recv(1)
+	x.do(verbs.SendRequest{Op: verbs.OpWriteImm, Local: x.at(0, 7), Remote: region})
+	y.received()
+	assert.Equal(t, "through", string(y.memory[50:57]))
+	require.ErrorIs(t, second(y.PostSend(verbs.SendRequest{Op: verbs.OpInvalidate, Invalidate: region.Key})), errors.ErrUnsupported)
 }

@@ -3,6 +3,7 @@ package rxe
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 
 	"github.com/netverbs/netverbs/internal/abi"
 	"github.com/netverbs/netverbs/internal/provider"
@@ -16,12 +17,14 @@ const (
 	requestWork = 512
 )
 
+var errInvalidateOnUC = fmt.Errorf("rxe invalidates windows only on RC, so close the window instead: %w", errors.ErrUnsupported)
+
 type qp struct {
 	receiver
-	sends    ring
-	context  *context
-	granted  uverbs.QP
-	datagram bool
+	sends   ring
+	context *context
+	granted uverbs.QP
+	kind    uint8 // IB_UVERBS_QPT_*
 
 	doorbell *uverbs.Command
 	work     uint64 // put since the last doorbell
@@ -38,7 +41,7 @@ func (c *context) CreateQP(params provider.QPParams) (provider.QP, error) {
 		receiver: receiver{depth: granted.Cap.MaxRecvWR},
 		context:  c,
 		granted:  granted,
-		datagram: params.Type == abi.IB_UVERBS_QPT_UD,
+		kind:     params.Type,
 		doorbell: c.file.DoorbellCommand(granted.Handle),
 	}
 	q.sends, err = mapRing(c.file.Node, resp.SQMi)
@@ -68,7 +71,12 @@ func (q *qp) PutSend(s *provider.Send) error {
 	switch s.Opcode {
 	case abi.IB_UVERBS_WR_SEND_WITH_IMM:
 		wqe.WR.Ex = swapNetworkOrder(s.Extra)
-	case abi.IB_UVERBS_WR_SEND_WITH_INV, abi.IB_UVERBS_WR_LOCAL_INV:
+	case abi.IB_UVERBS_WR_LOCAL_INV:
+		if q.kind != abi.IB_UVERBS_QPT_RC {
+			return errInvalidateOnUC
+		}
+		fallthrough
+	case abi.IB_UVERBS_WR_SEND_WITH_INV:
 		wqe.WR.Ex = s.Extra
 	case abi.IB_UVERBS_WR_RDMA_WRITE_WITH_IMM:
 		wqe.WR.Ex = swapNetworkOrder(s.Extra)
@@ -87,7 +95,7 @@ func (q *qp) PutSend(s *provider.Send) error {
 			Addr: b.Addr, Length: b.Length, MRLkey: b.RegionKey, MWRkey: b.OldKey, Rkey: b.NewKey, Access: b.Access,
 		}
 	}
-	if q.datagram && s.AH != nil {
+	if q.kind == abi.IB_UVERBS_QPT_UD && s.AH != nil {
 		to := view[abi.RxeSendWRWRUD](&wqe.WR.WR)
 		to.RemoteQPN, to.RemoteQkey, to.AHNum = s.RemoteQP, s.RemoteQKey, s.AH.Number
 	}
