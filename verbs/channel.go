@@ -84,11 +84,12 @@ func (ch *CompChannel) Wait(ctx context.Context) (*CQ, error) {
 		return nil, opError("wait", err)
 	}
 	defer ch.waiter.Release()
-	if err = ch.await(ctx, &ch.waiter, func() bool { return ch.ready.Load() != nil || ch.interrupted.Load() }); err != nil {
-		return nil, opError("wait", err)
-	}
+	err = ch.await(ctx, &ch.waiter, func() bool { return ch.ready.Load() != nil || ch.interrupted.Load() })
 	if ch.closed.Load() {
-		return nil, opError("wait", ErrClosed)
+		err = ErrClosed
+	}
+	if err != nil {
+		return nil, opError("wait", err)
 	}
 	if ch.interrupted.Load() && ch.interrupted.Swap(false) {
 		return nil, ErrInterrupted

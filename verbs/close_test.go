@@ -164,3 +164,19 @@ func TestCloseInAnyOrderBesideEveryMethod(t *testing.T) {
 		require.NoError(t, background(t, func() error { group.Wait(); return nil })())
 	}
 }
+
+func TestCloseOutranksAnEndedContext(t *testing.T) {
+	b := newBed(t)
+	channel := must(b.device.NewCompChannel())
+	x, _ := b.newPair(verbs.QPConfig{})
+	require.NoError(t, b.device.Close())
+	ctx, cancel := context.WithCancel(b.ctx)
+	cancel()
+	for range 10 { // a select picks at random
+		for _, err := range []error{
+			second(channel.Wait(ctx)), second(x.cq.Wait(ctx, make([]verbs.Completion, 1))), x.Drain(ctx, nil), second(b.device.NextEvent(ctx)),
+		} {
+			require.ErrorIs(t, err, verbs.ErrClosed)
+		}
+	}
+}

@@ -47,13 +47,15 @@ func (qp *QP) drainQueue(ctx context.Context, cq *CQ, each func(Completion), pos
 	waiting, seen := context.WithCancelCause(ctx)
 	defer seen(nil)
 	id := rand.Uint64()
-	cq.mu.Lock()
-	cq.markers = append(cq.markers, marker{id: id, qp: qp, seen: seen})
-	cq.mu.Unlock()
+	err := qp.control(func() error { // so that Close finds the marker
+		cq.mu.Lock()
+		cq.markers = append(cq.markers, marker{id: id, qp: qp, seen: seen})
+		cq.mu.Unlock()
+		return qp.modify(ToError{})
+	})
 
 	flush := func() error { return qp.control(func() error { return qp.modify(ToError{}) }) }
 	var batch [16]Completion
-	err := flush()
 	for posted := false; err == nil && waiting.Err() == nil; {
 		if !posted {
 			// If the queue is full, completions are on their way to make room.
@@ -75,7 +77,7 @@ func (qp *QP) drainQueue(ctx context.Context, cq *CQ, each func(Completion), pos
 	} else if errors.Is(cause, ErrClosed) {
 		return cause
 	}
-	if ctx.Err() != nil {
+	if ctx.Err() != nil && !errors.Is(err, ErrClosed) {
 		return ctx.Err()
 	}
 	return err

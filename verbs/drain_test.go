@@ -82,8 +82,11 @@ func TestDrainBesideAnotherWaiter(t *testing.T) {
 		var thief sync.WaitGroup
 		thief.Go(func() {
 			var out [3]verbs.Completion
-			for n, err := 0, error(nil); err == nil; {
-				n, err = x.cq.Wait(b.ctx, out[:])
+			for {
+				n, err := x.cq.Wait(b.ctx, out[:])
+				if err != nil {
+					return
+				}
 				for _, c := range out[:n] {
 					stolen = append(stolen, c.ID)
 				}
@@ -110,4 +113,15 @@ func TestAbandonedDrainShowsNoRequestOfItsOwn(t *testing.T) {
 	})
 	assert.True(t, err == nil || errors.Is(err, context.Canceled), err)
 	assert.ElementsMatch(t, []uint64{1, 2}, append(ids, x.drain()...))
+}
+
+func TestAbandonedDrainLeavesNothingOnItsCQ(t *testing.T) {
+	b := newBed(t)
+	x, _ := b.newPair(verbs.QPConfig{})
+	ctx, cancel := context.WithCancel(b.ctx)
+	cancel()
+	require.ErrorIs(t, x.Drain(ctx, nil), context.Canceled)
+	require.NoError(t, x.Close())
+	b.requireEmpty(x.cq)
+	assert.Zero(t, verbs.Markers(x.cq))
 }

@@ -68,6 +68,9 @@ func (d *Device) NextEvent(ctx context.Context) (Event, error) {
 		}
 		return Event{}, opError("await event", ErrDeviceRemoved)
 	case <-ctx.Done():
+		if d.events.stopped.Load() {
+			return Event{}, opError("await event", ErrClosed)
+		}
 		return Event{}, opError("await event", ctx.Err())
 	}
 }

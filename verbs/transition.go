@@ -7,7 +7,7 @@ import (
 	"github.com/netverbs/netverbs/internal/abi"
 )
 
-// None, in a transition's count or timeout, asks for none, since zero asks for the default.
+// None asks for none in a transition's count or timeout, where zero asks for the default.
 const None = -1
 
 // RetryForever is the retry count that sets no limit on RNRRetries. Soft-RoCE
