@@ -86,3 +86,17 @@ func TestHundredConnectionsUnprivileged(t *testing.T) {
 	assert.Equal(t, "200", process.ReadLine())
 	require.NoError(t, process.Wait())
 }
+
+func TestOneSidedNeedsRoomInBothBudgets(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	// There is room for the two ends, and for each a buffer and a grant.
+	cost := (&Options{MinWindow: defaultMinWindow}).connectionCost()
+	client, server := connectTo(t, listen(t, ListenConfig{Options: Options{MaxPinned: 2*cost + 4*inPages(1)}}), Options{})
+	there := whole(registered(t, client, make([]byte, 1)), granted(t, server, make([]byte, 1), AllowRead).Token())
+	back := whole(registered(t, server, make([]byte, 1)), granted(t, client, make([]byte, 1), AllowRead).Token())
+
+	requireOp(t, client.ReadRemote(t.Context(), there), "read remote", syscall.ENOBUFS)
+	requireOp(t, server.ReadRemote(t.Context(), back), "read remote", syscall.ENOMEM)
+	requireCarries(t, client, server)
+	assert.Equal(t, 2*cost+4*inPages(1), TotalStats().Pinned)
+}

@@ -10,6 +10,10 @@ import (
 // postInTurn posts at least one transfer, or fails. It keeps its turn while it
 // waits for room, or else a long batch would take every slot that comes free.
 func (l *lane) postInTurn(ctx context.Context, op verbs.Op, transfers []Transfer) (n int, batch span, err error) {
+	// A device that keeps up never makes the call wait, which is where ctx is seen otherwise.
+	if err := ctx.Err(); err != nil {
+		return 0, span{}, err
+	}
 	select {
 	case l.postTurn <- struct{}{}:
 	default:

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -19,10 +18,16 @@ const endlessStep = 64 << 10
 
 // endless is a batch that takes the device seconds, so no test sees the end of it.
 func (b *remoteBed) endless() []Transfer {
+	count := 128 << 30 / endlessStep
 	if strings.HasPrefix(b.client.Device(), "rxe") {
-		return slices.Repeat([]Transfer{b.all}, 2<<30/endlessStep)
+		count = 2 << 30 / endlessStep
 	}
-	return slices.Repeat([]Transfer{b.all}, 128<<30/endlessStep)
+	// Not slices.Repeat: the collector cannot preempt its copy, and under emulation it tries for seconds.
+	batch := make([]Transfer, count)
+	for i := range batch {
+		batch[i] = b.all
+	}
+	return batch
 }
 
 // startEndless returns once the call has requests in flight.
@@ -55,9 +60,10 @@ func TestOneSidedCancelLetsGoOfTheBuffer(t *testing.T) {
 	requireOp(t, cancelled(), "read remote", context.Canceled)
 	requireLeftAlone(t, b.local, func() { b.requireWorking(t) })
 
-	ctx, cancel = context.WithTimeout(t.Context(), moment)
+	batch := b.endless()
+	ctx, cancel = context.WithTimeout(t.Context(), 3*moment)
 	defer cancel()
-	assert.True(t, requireOp(t, b.client.WriteRemote(ctx, b.endless()...), "write remote", context.DeadlineExceeded).Timeout())
+	assert.True(t, requireOp(t, b.client.WriteRemote(ctx, batch...), "write remote", context.DeadlineExceeded).Timeout())
 	b.requireWorking(t)
 }
 
@@ -76,9 +82,10 @@ func TestOneSidedFailureAbortsTheCallsBesideIt(t *testing.T) {
 	defer cancel()
 	cancelled := b.startEndless(ctx, t, b.client.ReadRemote)
 	mark := granted(t, b.server, []byte{1}, AllowRead)
-	first := whole(registered(t, b.client, make([]byte, 1)), mark.Token())
-	bystander = inBackground(t, func() error { return b.client.ReadRemote(t.Context(), append([]Transfer{first}, b.endless()...)...) })
-	require.Eventually(t, func() bool { return first.Buffer.Bytes()[0] == 1 }, longWait, time.Millisecond)
+	batch := b.endless()
+	batch[0] = whole(registered(t, b.client, make([]byte, 1)), mark.Token())
+	bystander = inBackground(t, func() error { return b.client.ReadRemote(t.Context(), batch...) })
+	require.Eventually(t, func() bool { return batch[0].Buffer.Bytes()[0] == 1 }, longWait, time.Millisecond)
 	cancel()
 	requireOp(t, cancelled(), "read remote", context.Canceled)
 	requireOp(t, bystander(), "read remote", ErrAborted)
