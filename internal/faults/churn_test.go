@@ -28,14 +28,26 @@ func median(times []time.Duration) time.Duration {
 func TestConnectionsComeAndGoBesideALongTransfer(t *testing.T) {
 	rdmatest.CheckLeaks(t)
 	s := serve(t, anyPort(t), transport.ListenConfig{})
-	stop := keepEchoing(order{Job: echo}.placeOne(t, s.address(), transport.Options{MaxWindow: 64 << 10}), 16<<10)
+	lasting := order{Job: echo}.placeOne(t, s.address(), transport.Options{})
+	require.NoError(t, lasting.SetDeadline(time.Time{}))
+	const clients = 4
 	times := make([]time.Duration, form(24, 2000))
-	for i := range times {
-		began := time.Now()
-		require.NoError(t, visit(t.Context(), s.address()))
-		times[i] = time.Since(began)
-	}
-	require.NoError(t, stop())
+	cycles := start(func() error {
+		return together(clients, func(i int) (err error) {
+			for ; i < len(times) && err == nil; i += clients {
+				began := time.Now()
+				err = visit(t.Context(), s.address())
+				times[i] = time.Since(began)
+			}
+			return err
+		})
+	})
+	transfer := start(func() error {
+		// Flat out, it would leave an emulated machine no time for the rest.
+		return echoStream(lasting, 32<<10, func(int64) bool { time.Sleep(20 * time.Millisecond); return len(cycles) == 0 })
+	})
+	require.NoError(t, (<-transfer).err)
+	require.NoError(t, await(t, cycles))
 
 	first, last := median(times[:len(times)/2]), median(times[len(times)/2:])
 	t.Logf("a cycle takes %v at first, %v at last, and %v at most", first, last, slices.Max(times))

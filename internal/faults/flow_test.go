@@ -143,11 +143,12 @@ func TestFullQueuesOfKilledClientsOverrunNothing(t *testing.T) {
 func TestStalledPeersDoNotHoldUpAnother(t *testing.T) {
 	rdmatest.CheckLeaks(t)
 	count := form(12, 999)
-	peer := startServer(t, transport.ListenConfig{Options: transport.Options{Workers: 1}})
+	options := transport.Options{Workers: 1, MinWindow: 32 << 10} // which fills in fewer round trips
+	peer := startServer(t, transport.ListenConfig{Options: options})
 	player := order{Job: echo}.placeOne(t, peer.address, transport.Options{})
 	require.NoError(t, ping(player, 1))
 	alone := peer.report()
-	stalled := order{Job: hold}.placeMany(t, count, peer.address, transport.Options{})
+	stalled := order{Job: hold}.placeMany(t, count, peer.address, options)
 	eventually(t, "all are accepted", func() bool { return peer.report().Open == int64(count)+1 })
 	before := peer.report()
 
