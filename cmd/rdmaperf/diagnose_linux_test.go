@@ -59,7 +59,7 @@ func firstFailure(t *testing.T, status int, output string) (check.Finding, bool)
 
 // examine runs doctor in this process, or in another as a user.
 func examine(t *testing.T, role *rdmatest.Role, args string) (check.Finding, bool) {
-	line := "doctor -format json " + args
+	line := "doctor -format json -timeout 1m " + args
 	if role == nil {
 		o := invoke(t, line)
 		return firstFailure(t, o.status, o.out)
@@ -67,6 +67,9 @@ func examine(t *testing.T, role *rdmatest.Role, args string) (check.Finding, boo
 	p := role.Start(t, strings.Fields(line)...)
 	return firstFailure(t, exitStatus(t, p.Wait()), p.Output())
 }
+
+// expectSilence is for a fault that only a timeout can show.
+const expectSilence = "-timeout 5s "
 
 // follow does as doctor says, as root.
 func follow(t *testing.T, f check.Finding) {
@@ -108,7 +111,7 @@ func TestDoctorMendsWhatIsBroken(t *testing.T) {
 			for round := 0; failed; round++ {
 				require.Less(t, round, 2, "still broken: %+v", f)
 				follow(t, f)
-				f, failed = examine(t, fault.role, "-timeout 5s")
+				f, failed = examine(t, fault.role, map[string]string{"link": expectSilence}[f.Name])
 			}
 		})
 	}
@@ -167,13 +170,13 @@ func TestTwoHostsDoctorAndTests(t *testing.T) {
 	address := h.Receive("address")
 	t.Cleanup(func() { shell(t, "nft flush ruleset; ip link set eth0 mtu 4200") })
 	assert.Regexp(t, `(?s)client .*192\.0\.2\.1.*server .*192\.0\.2\.2`, succeed(t, "bw -k all -s 9k -n 20 -b -verify "+address))
-	for _, fault := range [][3]string{
+	for _, fault := range [][4]string{
 		{"ip link set eth0 mtu 1500", "path mtu", "1024 here and 4096 at the server"},
 		{`nft 'add table inet filter; add chain inet filter input { type filter hook input priority 0; }
-			add rule inet filter input udp dport 4791 drop'`, "path", "UDP port 4791"},
+			add rule inet filter input udp dport 4791 drop'`, "path", "UDP port 4791", expectSilence},
 	} {
 		shell(t, fault[0])
-		f, _ := examine(t, nil, "-timeout 5s "+address)
+		f, _ := examine(t, nil, fault[3]+address)
 		assert.Equal(t, fault[1], f.Name)
 		assert.Contains(t, f.Detail, fault[2])
 		follow(t, f)
@@ -207,7 +210,11 @@ func TestTraceCountsAKnownWorkload(t *testing.T) {
 	lines := decodeLines[traceLine](t, out)
 	for _, line := range lines {
 		for _, command := range line.Commands {
-			map[bool]map[string]int64{false: summed, true: total}[line.Total][command.Name] += command.Calls
+			if line.Total {
+				total[command.Name] = command.Calls
+			} else {
+				summed[command.Name] += command.Calls
+			}
 		}
 	}
 	assert.Equal(t, total, summed)

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -157,6 +158,31 @@ func TestPipeGetsNoProgress(t *testing.T) {
 	require.NoError(t, p.Wait())
 	assert.NotContains(t, p.Output(), "\r")
 	assert.Contains(t, p.Output(), "Gb/s")
+}
+
+// A ticker would be charged to the test, and to the idle connections.
+func TestNothingTicksIntoAPipe(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	server, address := startServer(t, "127.0.0.1")
+	client := program.Start(t, "conns", "-k", "tcp", "-n", "3", "-D", "5m", address)
+	wakeUps := func() (counts []string) {
+		for _, p := range []*rdmatest.Process{client, server} {
+			threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", p.PID()))
+			for _, thread := range threads {
+				status, _ := os.ReadFile(thread)
+				counts = append(counts, regexp.MustCompile(`ctxt_switches.*`).FindAllString(string(status), -1)...)
+			}
+		}
+		return counts
+	}
+	assert.Eventually(t, func() bool {
+		before := wakeUps()
+		time.Sleep(1500 * time.Millisecond)
+		return len(before) > 0 && slices.Equal(before, wakeUps())
+	}, time.Minute, time.Millisecond)
+	client.Signal(os.Interrupt)
+	assert.Equal(t, exitInterrupted, exitStatus(t, client.Wait()))
+	assert.Contains(t, client.Output(), "Parked in Read")
 }
 
 func TestEitherEndMayDie(t *testing.T) {

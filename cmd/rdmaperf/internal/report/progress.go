@@ -16,6 +16,11 @@ const clearLine = "\r\x1b[K"
 // Progress returns a [session.Client.Watch] that keeps one line of a terminal up to date.
 func Progress(terminal io.Writer) func(session.Stage) func() {
 	return func(stage session.Stage) func() {
+		if stage.Spec.Test == workload.Connections && stage.Name == session.Measuring {
+			// Redrawing would cost more than the parked connections do.
+			fmt.Fprintf(terminal, "%s%-6s parked for %v", clearLine, stage.Spec.Kind, stage.Limit.Duration)
+			return func() { fmt.Fprint(terminal, clearLine) }
+		}
 		over, cleared := make(chan struct{}), make(chan struct{})
 		go func() {
 			defer close(cleared)

@@ -96,7 +96,7 @@ func (t *clientTest) session(warmup, limit workload.Limit) (err error) {
 	if err != nil {
 		return err
 	}
-	t.result.Client = newParty()
+	t.result.Client = newParty(t.result.Spec)
 	t.server = newPeer(context.Background(), conn, "server")
 	defer t.server.close()
 	defer context.AfterFunc(t.interrupt, func() {

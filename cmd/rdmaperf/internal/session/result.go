@@ -51,7 +51,12 @@ type Party struct {
 	Shared bool `json:"shared,omitempty"`
 }
 
-func newParty() *Party { return &Party{Info: host.Describe(), Before: new(host.Held())} }
+func newParty(spec workload.Spec) *Party {
+	if spec.Idle > 0 {
+		tidyHeap() // or an earlier test's garbage would hide what the connections take
+	}
+	return &Party{Info: host.Describe(), Before: new(host.Held())}
+}
 
 // sanitized makes a server's description safe to print.
 func (p *Party) sanitized() *Party {

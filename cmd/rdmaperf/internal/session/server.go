@@ -93,7 +93,7 @@ func (s *Server) ServeConn(ctx context.Context, conn net.Conn, local netip.Addr)
 			client.fail(fmt.Errorf("the test outlasted this server's -max-duration of %v", s.Caps.Duration))
 		}).Stop()
 	}
-	t := serverTest{server: s, client: client, spec: spec, party: newParty()}
+	t := serverTest{server: s, client: client, spec: spec, party: newParty(spec)}
 	t.end = workload.NewEnd(spec, workload.Server, s.Caps.Memory, client.fail)
 	if err = t.run(local, request.Limits); err != nil {
 		err = client.settle(err)

@@ -1,11 +1,13 @@
 package trace
 
 import (
+	"os"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/cilium/ebpf"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -19,8 +21,8 @@ func startHeld(t *testing.T, command string) *rdmatest.Process {
 	return p
 }
 
-func attach(t *testing.T, p *rdmatest.Process) *Tracer {
-	tracer, err := Attach(p.PID())
+func attach(t *testing.T, pid int) *Tracer {
+	tracer, err := Attach(pid)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, tracer.Close()) })
 	return tracer
@@ -50,7 +52,7 @@ func TestCountsRping(t *testing.T) {
 	arguments := " -a " + rdmatest.Addr(t).String() + " -p 7301 -C " + strconv.Itoa(pings)
 	server := rdmatest.StartProgram(t, "rping", strings.Fields("-s -d"+arguments)...)
 	client := startHeld(t, "rping -c"+arguments)
-	tracer := attach(t, client)
+	tracer := attach(t, client.PID())
 	require.Eventually(t, func() bool {
 		return strings.Contains(rdmatest.Run(t, "rdma", "resource", "show", "cm_id"), "LISTEN")
 	}, time.Minute, 50*time.Millisecond, server.Output())
@@ -58,7 +60,6 @@ func TestCountsRping(t *testing.T) {
 	require.NoError(t, client.Wait())
 
 	sample, calls := total(t, tracer)
-	t.Log(calls, sample.CMEvents, sample.CompletionEvents, sample.Delay)
 	assert.EqualValues(t, 2*pings, calls["post_send"])
 	for name, want := range map[string]int64{
 		"create_qp": 1, "destroy_qp": 1, "create_cq": 1, "reg_mr": 4, "dereg_mr": 4, "cm_connect": 1, "cm_resolve_route": 1,
@@ -69,8 +70,45 @@ func TestCountsRping(t *testing.T) {
 		assert.EqualValues(t, 1, sample.CMEvents[name], name)
 	}
 	assert.Zero(t, sample.CMEvents["connect_request"])
-	// rping arms once at the start and once for each event, unless it is cancelled in between.
-	assert.InDelta(t, float64(calls["req_notify_cq"])-0.5, sample.CompletionEvents, 0.5)
-	assert.GreaterOrEqual(t, sample.CompletionEvents, int64(1))
+}
+
+func programsLoaded(t *testing.T) (n int) {
+	for id := ebpf.ProgramID(0); ; n++ {
+		var err error
+		if id, err = ebpf.ProgramGetNextID(id); err != nil {
+			assert.ErrorIs(t, err, os.ErrNotExist)
+			return n
+		}
+	}
+}
+
+// ibv_rc_pingpong -e arms once at the start, and again for each event that it reads.
+func TestCountsPingpongInAContainer(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	rdmatest.RequireGuest(t)
+	const pings = 40
+	command := "ibv_rc_pingpong -e -g 1 -p 7302 -s 64 -n " + strconv.Itoa(pings)
+	server := rdmatest.StartProgram(t, "sh", "-c", command)
+	server.WaitFor("local address")
+	require.Eventually(t, func() bool { return strings.Contains(rdmatest.Run(t, "ss", "-ltn"), ":7302") }, time.Minute, 50*time.Millisecond)
+	// Inside, the client is process 1.
+	client := rdmatest.StartProgram(t, "unshare", "--pid", "--kill-child", "sh", "-c",
+		"read pid rest </proc/self/stat; echo $pid; read line; exec "+command+" 127.0.0.1")
+	pid, err := strconv.Atoi(client.ReadLine())
+	require.NoError(t, err)
+	tracer := attach(t, pid)
+	client.WriteLine("")
+	require.NoError(t, client.Wait())
+
+	sample, calls := total(t, tracer)
+	assert.EqualValues(t, pings, calls["post_send"])
+	assert.Equal(t, calls["req_notify_cq"]-1, sample.CompletionEvents)
+	assert.GreaterOrEqual(t, sample.CompletionEvents, int64(pings))
 	require.NotNil(t, sample.Delay)
+	assert.Equal(t, sample.CompletionEvents, sample.Delay.Count)
+	assert.Less(t, sample.Delay.Max, sample.Elapsed)
+
+	require.Positive(t, programsLoaded(t))
+	require.NoError(t, tracer.Close())
+	assert.Eventually(t, func() bool { return programsLoaded(t) == 0 }, time.Minute, 50*time.Millisecond)
 }
