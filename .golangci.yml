@@ -23,8 +23,6 @@ linters:
     - wastedassign
 
   settings:
-    errcheck:
-      check-type-assertions: false
     govet:
       enable: [nilness, unusedwrite]
     gocritic:
@@ -51,7 +49,7 @@ linters:
         product:
           files: ["!$test", "!**/hack/**", "!**/internal/rdmatest/**"]
           list-mode: strict
-          allow: [$gostd, golang.org/x/sys, github.com/netverbs/netverbs]
+          allow: [$gostd, golang.org/x/sys, github.com/cilium/ebpf, github.com/netverbs/netverbs]
           deny:
             - {pkg: testing$, desc: for tests only}
             - {pkg: testing/, desc: for tests only}
@@ -59,6 +57,10 @@ linters:
             - {pkg: github.com/netverbs/netverbs/internal/provider/mlx5/mlx5sim, desc: for tests only}
             - {pkg: plugin$, desc: nothing may load a C library}
             - {pkg: runtime/cgo, desc: nothing may use cgo}
+        libraries:
+          files: ["!$test", "!${config-path}/cmd/**", "!${config-path}/hack/**"]
+          deny:
+            - {pkg: github.com/cilium/ebpf, desc: the libraries link x/sys alone}
         unsafe:
           files:
             - "!$test"
@@ -116,6 +118,8 @@ linters:
     presets: [std-error-handling]
     rules:
       - {path: (^|/)(internal|cmd|hack)/, linters: [revive], text: "^exported:"}
+      # A helper that has asserted on an error may return it for a closer look.
+      - {path: _test\.go$, linters: [errcheck], source: '^\s*require[A-Z]\w*\(t, '}
 
 formatters:
   enable: [gofmt]
