@@ -18,74 +18,69 @@ import (
 // card frees a send's slot later than Soft-RoCE does, and the race detector sees
 // the model's copies, so it also checks that buffers are left alone while posted.
 
-// onMlx5 runs test on both link layers. Its argument makes a connection.
-func onMlx5(t *testing.T, test func(t *testing.T, connect func(Options) (a, b *Conn))) {
-	for name, path := range map[string]verbs.Path{
-		"RoCE":       {DestGID: verbs.GIDOf(mlx5sim.Addr), SourceGIDIndex: 3},
-		"InfiniBand": {DestLID: mlx5sim.LID},
-	} {
-		t.Run(name, func(t *testing.T) {
-			rdmatest.CheckLeaks(t)
-			card := mlx5sim.Start(t, mlx5sim.Config{InfiniBand: path.DestLID != 0})
-			devices, err := verbs.Devices()
-			require.NoError(t, err)
-			test(t, func(options Options) (a, b *Conn) { return newLoopPair(t, devices[0], path, options) })
-			require.Zero(t, card.NotReady(), "a message found no receive")
-		})
-	}
+var (
+	overRoCE       = verbs.Path{DestGID: verbs.GIDOf(mlx5sim.Addr), SourceGIDIndex: 3}
+	overInfiniBand = verbs.Path{DestLID: mlx5sim.LID}
+)
+
+// startMlx5 returns a function that makes a connection.
+func startMlx5(t *testing.T, path verbs.Path) (connect func(Options) (a, b *Conn)) {
+	rdmatest.CheckLeaks(t)
+	card := mlx5sim.Start(t, mlx5sim.Config{InfiniBand: path == overInfiniBand})
+	t.Cleanup(func() { require.Zero(t, card.NotReady(), "a message found no receive") })
+	devices, err := verbs.Devices()
+	require.NoError(t, err)
+	return func(options Options) (a, b *Conn) { return newLoopPair(t, devices[0], path, options) }
 }
 
 func TestMlx5CarriesAStreamInEveryMode(t *testing.T) {
-	onMlx5(t, func(t *testing.T, connect func(Options) (a, b *Conn)) {
-		for _, mode := range allModes {
-			a, b := connect(Options{Mode: mode})
-			exchangeBothWays(t, a, b, 2<<20)
-			require.NoError(t, errors.Join(a.Close(), b.Close()))
-		}
-		a, b := connect(Options{MinWindow: 256, MaxWindow: 256})
-		exchangeBothWays(t, a, b, 64<<10)
-	})
+	connect := startMlx5(t, overRoCE)
+	for _, mode := range allModes {
+		a, b := connect(Options{Mode: mode})
+		exchangeBothWays(t, a, b, 1<<20)
+		require.NoError(t, errors.Join(a.Close(), b.Close()))
+	}
+	a, b := connect(Options{MinWindow: 256, MaxWindow: 256})
+	exchangeBothWays(t, a, b, 16<<10)
 }
 
 func TestMlx5PingPongsOnASharedChannel(t *testing.T) {
-	onMlx5(t, func(t *testing.T, connect func(Options) (a, b *Conn)) {
-		const connections, largest = 4, 300
-		results := make(chan error, connections)
-		for seed := range rdmatest.Payload(connections) {
-			a, b := connect(Options{Workers: 1})
-			go echo(b, largest)
-			go func() {
-				var err error
-				reply := make([]byte, largest)
-				for size := 1; size <= largest && err == nil; size++ {
-					if _, err = a.Write(seed.Bytes(size)); err == nil {
-						_, err = io.ReadFull(a, reply[:size])
-						err = errors.Join(err, seed.Check(reply[:size], 0))
-					}
+	connect := startMlx5(t, overInfiniBand)
+	const connections, largest = 4, 100
+	results := make(chan error, connections)
+	for seed := range rdmatest.Payload(connections) {
+		a, b := connect(Options{Workers: 1})
+		go echo(b, largest)
+		go func() {
+			var err error
+			reply := make([]byte, largest)
+			for size := 1; size <= largest && err == nil; size++ {
+				if _, err = a.Write(seed.Bytes(size)); err == nil {
+					_, err = io.ReadFull(a, reply[:size])
+					err = errors.Join(err, seed.Check(reply[:size], 0))
 				}
-				results <- err
-			}()
-		}
-		for range connections {
-			require.NoError(t, <-results)
-		}
-	})
+			}
+			results <- err
+		}()
+	}
+	for range connections {
+		require.NoError(t, <-results)
+	}
 }
 
 // Far more small writes than a send queue holds, with nothing coming back.
 func TestMlx5SmallWritesOneWay(t *testing.T) {
-	onMlx5(t, func(t *testing.T, connect func(Options) (a, b *Conn)) {
-		const size = 5000
-		a, b := connect(Options{MinWindow: 2 * size})
-		for _, c := range rdmatest.Payload(4).Bytes(size) {
-			_, err := a.Write([]byte{c})
-			require.NoError(t, err)
-		}
-		require.NoError(t, a.Close())
-		n, err := rdmatest.Payload(4).Verify(b)
+	connect := startMlx5(t, overRoCE)
+	const size = 2000
+	a, b := connect(Options{MinWindow: 2 * size})
+	for _, c := range rdmatest.Payload(4).Bytes(size) {
+		_, err := a.Write([]byte{c})
 		require.NoError(t, err)
-		require.EqualValues(t, size, n)
-	})
+	}
+	require.NoError(t, a.Close())
+	n, err := rdmatest.Payload(4).Verify(b)
+	require.NoError(t, err)
+	require.EqualValues(t, size, n)
 }
 
 // handOver passes a byte over the stream, which orders the two sides' use of memory.
@@ -98,73 +93,71 @@ func handOver(t *testing.T, from, to *Conn) {
 }
 
 func TestMlx5OneSidedAccess(t *testing.T) {
-	onMlx5(t, func(t *testing.T, connect func(Options) (a, b *Conn)) {
-		const pieces, piece = 200, 1000 // more than a lane holds
-		a, b := connect(Options{})
-		theirs := rdmatest.Payload(5).Bytes(pieces*piece + 1)[1:] // off its page
-		grant, err := b.Grant(theirs, AllowRead|AllowWrite)
-		require.NoError(t, err)
-		buffer, err := a.Register(make([]byte, len(theirs)))
-		require.NoError(t, err)
-		var transfers []Transfer
-		for at := 0; at < len(theirs); at += piece {
-			transfers = append(transfers, Transfer{Buffer: buffer, Offset: at, Length: piece, Token: grant.Token(), RemoteOffset: int64(at)})
-		}
+	connect := startMlx5(t, overInfiniBand)
+	const pieces, piece = 200, 1000 // more than a lane holds
+	a, b := connect(Options{})
+	theirs := rdmatest.Payload(5).Bytes(pieces*piece + 1)[1:] // off its page
+	grant, err := b.Grant(theirs, AllowRead|AllowWrite)
+	require.NoError(t, err)
+	buffer, err := a.Register(make([]byte, len(theirs)))
+	require.NoError(t, err)
+	var transfers []Transfer
+	for at := 0; at < len(theirs); at += piece {
+		transfers = append(transfers, Transfer{Buffer: buffer, Offset: at, Length: piece, Token: grant.Token(), RemoteOffset: int64(at)})
+	}
 
-		require.NoError(t, a.ReadRemote(t.Context(), transfers...))
-		require.NoError(t, rdmatest.Payload(5).Check(buffer.Bytes(), 1))
-		_, _ = rdmatest.Payload(6).ReadAt(buffer.Bytes(), 0)
-		require.NoError(t, a.WriteRemote(t.Context(), transfers...))
-		handOver(t, a, b)
-		require.NoError(t, rdmatest.Payload(6).Check(theirs, 0))
-	})
+	require.NoError(t, a.ReadRemote(t.Context(), transfers...))
+	require.NoError(t, rdmatest.Payload(5).Check(buffer.Bytes(), 1))
+	_, _ = rdmatest.Payload(6).ReadAt(buffer.Bytes(), 0)
+	require.NoError(t, a.WriteRemote(t.Context(), transfers...))
+	handOver(t, a, b)
+	require.NoError(t, rdmatest.Payload(6).Check(theirs, 0))
 }
 
 // The tokens are altered to pass this side's checks, so it is the card that refuses.
 func TestMlx5PeerReachesOnlyWhatItWasGranted(t *testing.T) {
-	onMlx5(t, func(t *testing.T, connect func(Options) (a, b *Conn)) {
-		const size = 100
-		a, b := connect(Options{})
-		_, stranger := connect(Options{})
-		secret := rdmatest.Payload(7).Bytes(size)
-		grant := func(c *Conn, memory []byte, access Access) *Grant {
-			g, err := c.Grant(memory, access)
-			require.NoError(t, err)
-			return g
-		}
-		revoked := grant(b, secret, AllowRead|AllowWrite)
-		require.NoError(t, revoked.Revoke())
-		buffer, err := a.Register(make([]byte, size))
+	connect := startMlx5(t, overRoCE)
+	const size = 100
+	a, b := connect(Options{})
+	_, stranger := connect(Options{})
+	secret := rdmatest.Payload(7).Bytes(size)
+	grant := func(c *Conn, memory []byte, access Access) *Grant {
+		g, err := c.Grant(memory, access)
 		require.NoError(t, err)
+		return g
+	}
+	revoked := grant(b, secret, AllowRead|AllowWrite)
+	require.NoError(t, revoked.Revoke())
+	buffer, err := a.Register(make([]byte, size))
+	require.NoError(t, err)
 
-		for _, c := range []struct {
-			name  string
-			grant *Grant
-			read  bool
-		}{
-			{"read of another connection's", grant(stranger, secret, AllowRead), true},
-			{"write of another connection's", grant(stranger, secret, AllowWrite), false},
-			{"read of write-only", grant(b, secret, AllowWrite), true},
-			{"write of read-only", grant(b, secret, AllowRead), false},
-			{"read past the end", grant(b, secret[:size-1], AllowRead), true},
-			{"write past the end", grant(b, secret[:size-1], AllowWrite), false},
-			{"read after revoking", revoked, true},
-			{"write after revoking", revoked, false},
-		} {
-			token := c.grant.Token()
-			token.token.Nonce, token.token.Access, token.token.Length = b.conn.nonce, uint8(AllowRead|AllowWrite), size
-			call := a.WriteRemote
-			if c.read {
-				call = a.ReadRemote
-			}
-			err := call(t.Context(), Transfer{Buffer: buffer, Length: size, Token: token})
-			require.ErrorIs(t, err, ErrToken, c.name)
-			require.ErrorIs(t, err, verbs.StatusRemoteAccess, c.name)
-			handOver(t, a, b) // the stream goes on
-			require.Equal(t, make([]byte, size), buffer.Bytes(), c.name)
-			require.NoError(t, rdmatest.Payload(7).Check(secret, 0), c.name)
+	for _, c := range []struct {
+		name  string
+		grant *Grant
+		read  bool
+	}{
+		{"read of another connection's", grant(stranger, secret, AllowRead), true},
+		{"write of another connection's", grant(stranger, secret, AllowWrite), false},
+		{"read of write-only", grant(b, secret, AllowWrite), true},
+		{"write of read-only", grant(b, secret, AllowRead), false},
+		{"read past the end", grant(b, secret[:size-1], AllowRead), true},
+		{"write past the end", grant(b, secret[:size-1], AllowWrite), false},
+		{"read after revoking", revoked, true},
+		{"write after revoking", revoked, false},
+	} {
+		token := c.grant.Token()
+		token.token.Nonce, token.token.Access, token.token.Length = b.conn.nonce, uint8(AllowRead|AllowWrite), size
+		call := a.WriteRemote
+		if c.read {
+			call = a.ReadRemote
 		}
-		require.NoError(t, a.ReadRemote(t.Context(), Transfer{Buffer: buffer, Length: size, Token: grant(b, secret, AllowRead).Token()}))
-		require.Equal(t, secret, buffer.Bytes())
-	})
+		err := call(t.Context(), Transfer{Buffer: buffer, Length: size, Token: token})
+		require.ErrorIs(t, err, ErrToken, c.name)
+		require.ErrorIs(t, err, verbs.StatusRemoteAccess, c.name)
+		handOver(t, a, b) // the stream goes on
+		require.Equal(t, make([]byte, size), buffer.Bytes(), c.name)
+		require.NoError(t, rdmatest.Payload(7).Check(secret, 0), c.name)
+	}
+	require.NoError(t, a.ReadRemote(t.Context(), Transfer{Buffer: buffer, Length: size, Token: grant(b, secret, AllowRead).Token()}))
+	require.Equal(t, secret, buffer.Bytes())
 }

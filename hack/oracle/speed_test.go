@@ -69,20 +69,6 @@ func BenchmarkSpeed(b *testing.B) {
 	}
 }
 
-// Both sides check each result, so this keeps the benchmark working.
-func TestBenchmarkRuns(t *testing.T) {
-	for _, l := range layers {
-		for _, w := range workloads {
-			t.Run(l.name+"/"+w.name, func(t *testing.T) {
-				c := newContest(t, l, w)
-				for _, times := range []timings{c.timeOurs(), c.timeTheirs()} {
-					require.Positive(t, slices.Min(times[:]))
-				}
-			})
-		}
-	}
-}
-
 type contest struct {
 	loop
 	workload

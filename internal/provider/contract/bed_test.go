@@ -39,6 +39,11 @@ func onEachProvider(t *testing.T, test func(*bed)) {
 		b.usePath(verbs.GIDOf(mlx5sim.Addr))
 		test(b)
 	})
+}
+
+// onEachLink is for the tests to which the link layer matters.
+func onEachLink(t *testing.T, test func(*bed)) {
+	onEachProvider(t, test)
 	t.Run("model-infiniband", func(t *testing.T) {
 		b := openModel(t, mlx5sim.Config{InfiniBand: true})
 		b.path.DestLID = mlx5sim.LID

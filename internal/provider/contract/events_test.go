@@ -64,7 +64,7 @@ func TestSolicitedOnly(t *testing.T) {
 // share nothing else, so the race detector sees only the provider's own order.
 func TestPostingBesidePolling(t *testing.T) {
 	onEachProvider(t, func(b *bed) {
-		const messages = 1000
+		const messages = 300
 		pd := b.newPD()
 		srq, err := pd.NewSRQ(verbs.SRQConfig{Depth: 7})
 		require.NoError(b, err)

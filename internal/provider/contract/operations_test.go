@@ -16,7 +16,7 @@ import (
 const payload = rdmatest.Payload(8)
 
 func TestSendGathersAndScatters(t *testing.T) {
-	onEachProvider(t, func(b *bed) {
+	onEachLink(t, func(b *bed) {
 		for _, service := range []verbs.QPType{verbs.RC, verbs.UC} {
 			x, y := b.newPair(verbs.QPConfig{Type: service, SendSegments: 5, RecvSegments: 3})
 			from, to := x.mr.Bytes(), y.mr.Bytes()
@@ -102,7 +102,7 @@ func TestAtomics(t *testing.T) {
 }
 
 func TestDatagramAndReply(t *testing.T) {
-	onEachProvider(t, func(b *bed) {
+	onEachLink(t, func(b *bed) {
 		x, y := b.newPair(verbs.QPConfig{Type: verbs.UD, MaxInline: 16})
 		exchange := func(from, to *end, path verbs.Path, text string) verbs.Completion {
 			ah, err := from.pd.NewAH(path)

@@ -1,7 +1,6 @@
 package oracle
 
 import (
-	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -42,30 +41,4 @@ func TestEverySyndrome(t *testing.T) {
 		l.connect(l.qp, l.qp, l.plainPath())
 	}
 	l.compare()
-}
-
-// Both sides must grant the same sizes, and refuse the same.
-func TestSizes(t *testing.T) {
-	r := rand.New(rand.NewPCG(1, 2))
-	upTo := func(most int) int { return 1 + r.IntN(1+(most-1)>>r.IntN(12)) }
-	s := newSession(t, mlx5sim.Config{SRQSlots: 64})
-	pd, cq := s.newPD(), s.newCQ(1, 0)
-	var refused int
-	for range 300 {
-		c := verbs.QPConfig{
-			Type: verbs.QPType(r.IntN(3)), SendCQ: cq, RecvCQ: cq, MaxInline: upTo(1200) - 1,
-			SendDepth: upTo(1 << 15), SendSegments: upTo(30), RecvDepth: upTo(1 << 12), RecvSegments: upTo(30),
-		}
-		if c.MaxInline > 892 && c.MaxInline < 1000 {
-			continue // libmlx5 allows requests of 64 units here
-		}
-		if qp := s.newQP(pd, c); qp != nil {
-			s.destroy(qp)
-		} else {
-			refused++
-		}
-		s.destroy(s.newCQ(upTo(300), 0), s.newSRQ(pd, fullSRQ(64, r, 31)))
-	}
-	require.NotZero(t, refused)
-	s.compare()
 }

@@ -5,6 +5,9 @@
 package oracle
 
 import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -58,4 +61,70 @@ func TestIndexWrap(t *testing.T) {
 	produced, _ := l.card.Progress(l.ids[l.cq].Number)
 	require.Greater(t, produced, uint32(1<<24))
 	l.compare()
+}
+
+func TestRandomPrograms(t *testing.T) {
+	const programs = 12
+	tally := map[string]int{}
+	for seed := range uint64(programs) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			p := newProgram(t, seed, tally)
+			for range 3000 {
+				p.move()
+			}
+			p.end()
+			p.compare()
+			tally["programs"]++
+		})
+	}
+	if tally["programs"] < programs {
+		return
+	}
+	t.Log(tally)
+	for op := range completionOpcodes {
+		require.NotZero(t, tally[op.String()], "no program completed a %v", op)
+	}
+	for _, outcome := range []string{"event", "full", "datagram", "status 5", "status 9", "status 10", "status 12", "status 13"} {
+		require.NotZero(t, tally[outcome], "no program met %q", outcome)
+	}
+}
+
+// Both sides check each result, so this keeps the benchmark working.
+func TestBenchmarkRuns(t *testing.T) {
+	for _, l := range layers {
+		for _, w := range workloads {
+			t.Run(l.name+"/"+w.name, func(t *testing.T) {
+				c := newContest(t, l, w)
+				for _, times := range []timings{c.timeOurs(), c.timeTheirs()} {
+					require.Positive(t, slices.Min(times[:]))
+				}
+			})
+		}
+	}
+}
+
+// Both sides must grant the same sizes, and refuse the same.
+func TestSizes(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 2))
+	upTo := func(most int) int { return 1 + r.IntN(1+(most-1)>>r.IntN(12)) }
+	s := newSession(t, mlx5sim.Config{SRQSlots: 64})
+	pd, cq := s.newPD(), s.newCQ(1, 0)
+	var refused int
+	for range 300 {
+		c := verbs.QPConfig{
+			Type: verbs.QPType(r.IntN(3)), SendCQ: cq, RecvCQ: cq, MaxInline: upTo(1200) - 1,
+			SendDepth: upTo(1 << 15), SendSegments: upTo(30), RecvDepth: upTo(1 << 12), RecvSegments: upTo(30),
+		}
+		if c.MaxInline > 892 && c.MaxInline < 1000 {
+			continue // libmlx5 allows requests of 64 units here
+		}
+		if qp := s.newQP(pd, c); qp != nil {
+			s.destroy(qp)
+		} else {
+			refused++
+		}
+		s.destroy(s.newCQ(upTo(300), 0), s.newSRQ(pd, fullSRQ(64, r, 31)))
+	}
+	require.NotZero(t, refused)
+	s.compare()
 }

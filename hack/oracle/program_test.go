@@ -30,32 +30,6 @@ type program struct {
 	tally  map[string]int
 }
 
-func TestRandomPrograms(t *testing.T) {
-	const programs = 12
-	tally := map[string]int{}
-	for seed := range uint64(programs) {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			p := newProgram(t, seed, tally)
-			for range 3000 {
-				p.move()
-			}
-			p.end()
-			p.compare()
-			tally["programs"]++
-		})
-	}
-	if tally["programs"] < programs {
-		return
-	}
-	t.Log(tally)
-	for op := range completionOpcodes {
-		require.NotZero(t, tally[op.String()], "no program completed a %v", op)
-	}
-	for _, outcome := range []string{"event", "full", "datagram", "status 5", "status 9", "status 10", "status 12", "status 13"} {
-		require.NotZero(t, tally[outcome], "no program met %q", outcome)
-	}
-}
-
 func newProgram(t *testing.T, seed uint64, tally map[string]int) *program {
 	p := &program{Rand: rand.New(rand.NewPCG(seed, 5)), armed: map[*verbs.CQ]bool{}, tally: tally}
 	config := mlx5sim.Config{InfiniBand: seed%2 == 1, FirstUAR: p.Uint32N(1<<16-1) + 1, SRQSlots: 4 << p.IntN(3)}
