@@ -138,10 +138,10 @@ func (h *Histogram) bins() []Bin {
 
 // nextEdge steps through 10, 15, 20, 30, 50, 70 and 100 in each decade.
 func nextEdge(edge time.Duration) time.Duration {
-	for scale := time.Duration(1); ; scale *= 10 {
-		for _, step := range [...]time.Duration{10, 15, 20, 30, 50, 70} {
-			if step*scale > edge {
-				return step * scale
+	for scale := int64(1); ; scale *= 10 {
+		for _, step := range [...]int64{10, 15, 20, 30, 50, 70} {
+			if next := time.Duration(step * scale); next > edge {
+				return next
 			}
 		}
 	}
