@@ -43,7 +43,7 @@ func prepare(id *cm.ID, network string, options Options) (*conn, error) {
 
 // handshakeParams asks for the least read depth, since READs go through lanes. mtu
 // is called once the peer has spoken, for the listener's limit.
-func handshakeParams(greeting []byte, mtu func(cm.Params) (verbs.MTU, error)) cm.Params {
+func (c *conn) handshakeParams(greeting []byte, mtu func(cm.Params) (verbs.MTU, error)) cm.Params {
 	return cm.Params{
 		PrivateData: greeting, Retries: retries, RNRRetries: retries, ReadDepth: 1, ResponderDepth: 1,
 		Tune: func(peer cm.Params, rtr *verbs.ToRTR, rts *verbs.ToRTS) error {
@@ -51,10 +51,18 @@ func handshakeParams(greeting []byte, mtu func(cm.Params) (verbs.MTU, error)) cm
 			if limit != 0 {
 				rtr.MTU = min(rtr.MTU, limit) // the route has only the dialler's
 			}
-			tune(rtr, rts)
+			c.tuneStream(rtr, rts)
 			return err
 		},
 	}
+}
+
+// tuneStream keeps the stream's route for its lanes, since a card does not report all of it.
+func (c *conn) tuneStream(rtr *verbs.ToRTR, rts *verbs.ToRTS) {
+	tune(rtr, rts)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.path, c.options.TrafficClass = rtr.Path, rtr.Path.TrafficClass // at both ends, the dialler's
 }
 
 // tune sets our own timers, whatever the peer asked for.
@@ -70,7 +78,7 @@ func connect(ctx context.Context, id *cm.ID, network string, options Options) (*
 		return nil, errors.Join(err, id.Close())
 	}
 	var peer proto.Greeting
-	err = id.Connect(ctx, handshakeParams(c.greeting(0), func(reply cm.Params) (mtu verbs.MTU, err error) {
+	err = id.Connect(ctx, c.handshakeParams(c.greeting(0), func(reply cm.Params) (mtu verbs.MTU, err error) {
 		peer, err = proto.ParseGreeting(reply.PrivateData)
 		return verbs.MTU(peer.MTU), err
 	}))
@@ -107,14 +115,7 @@ func accept(ctx context.Context, id *cm.ID, network string, options Options) *co
 		return nil
 	}
 
-	params := handshakeParams(c.greeting(port.MTU), func(cm.Params) (verbs.MTU, error) { return port.MTU, nil })
-	tuneQP := params.Tune
-	params.Tune = func(peer cm.Params, rtr *verbs.ToRTR, rts *verbs.ToRTS) error {
-		c.mu.Lock()
-		c.options.TrafficClass = rtr.Path.TrafficClass // the dialler's
-		c.mu.Unlock()
-		return tuneQP(peer, rtr, rts)
-	}
+	params := c.handshakeParams(c.greeting(port.MTU), func(cm.Params) (verbs.MTU, error) { return port.MTU, nil })
 	c.start(id, peer) // it sends nothing until the dialler has
 	if c.awaitConfirmation(ctx, id, params) {
 		return c

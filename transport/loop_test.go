@@ -40,7 +40,7 @@ func newLoopPair(t testing.TB, device verbs.DeviceInfo, path verbs.Path, options
 	}
 	for i, c := range ends {
 		rtr, rts := verbs.ToRTR{Path: path, RemoteQP: ends[1-i].qp.Number()}, verbs.ToRTS{}
-		tune(&rtr, &rts)
+		c.tuneStream(&rtr, &rts)
 		require.NoError(t, c.qp.Modify(verbs.ToInit{Access: verbs.AccessRemoteWrite | verbs.AccessRemoteRead}))
 		require.NoError(t, c.postReceives(proto.Receives))
 		require.NoError(t, c.qp.Modify(rtr))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/netverbs/netverbs/internal/abi"
 	"github.com/netverbs/netverbs/internal/provider/mlx5/mlx5sim"
 	"github.com/netverbs/netverbs/internal/rdmatest"
 	"github.com/netverbs/netverbs/verbs"
@@ -160,4 +161,30 @@ func TestMlx5PeerReachesOnlyWhatItWasGranted(t *testing.T) {
 	}
 	require.NoError(t, a.ReadRemote(t.Context(), Transfer{Buffer: buffer, Length: size, Token: grant(b, secret, AllowRead).Token()}))
 	require.Equal(t, secret, buffer.Bytes())
+}
+
+// On RoCE a card does not report the service level, which picks the VLAN priority.
+func TestMlx5LanesKeepTheStreamsServiceLevel(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	levels := make(chan uint8, 4)
+	mlx5sim.Start(t, mlx5sim.Config{OnCommand: func(c *mlx5sim.Command) error {
+		if c.Object == abi.UVERBS_OBJECT_DEVICE && c.Method == abi.UVERBS_METHOD_INVOKE_WRITE &&
+			c.Attr(abi.UVERBS_ATTR_WRITE_CMD).Data == abi.IB_USER_VERBS_CMD_MODIFY_QP {
+			var request abi.ModifyQP
+			if copy(abi.Bytes(&request), c.Attr(abi.UVERBS_ATTR_CORE_IN).Input()); request.QPState == abi.IB_QPS_RTR {
+				levels <- request.Dest.SL
+			}
+		}
+		return nil
+	}})
+	devices, err := verbs.Devices()
+	require.NoError(t, err)
+	path := overRoCE
+	path.ServiceLevel = 3
+	a, _ := newLoopPair(t, devices[0], path, Options{})
+	_, err = a.conn.lane(t.Context())
+	require.NoError(t, err)
+	for range cap(levels) {
+		require.Equal(t, path.ServiceLevel, <-levels)
+	}
 }

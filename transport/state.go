@@ -45,6 +45,7 @@ type conn struct {
 	shrinker  shrinker
 	lanes     lanes
 
+	path       verbs.Path // of the stream's queue pair
 	closeTimer *time.Timer
 
 	// These do not change once it runs, or have their own synchronization.
