@@ -125,7 +125,10 @@ func (cq *CQ) Poll(out []Completion) (int, error) {
 	cq.mu.Lock()
 	n, err := cq.pollLocked(out)
 	cq.mu.Unlock()
-	return n, opError("poll", err)
+	if err != nil {
+		return n, opError("poll", err)
+	}
+	return n, nil
 }
 
 func (cq *CQ) pollLocked(out []Completion) (n int, err error) {

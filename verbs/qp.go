@@ -54,6 +54,7 @@ type QP struct {
 	closed      bool
 	alwaysFlags SendFlags
 	ops         opSet
+	plainOps    opSet // those that need no more than a segment and a remote region
 
 	receives receiveQueue
 
@@ -149,6 +150,9 @@ func (qp *QP) build() (err error) {
 	c.SendDepth, c.SendSegments, c.MaxInline = int(granted.Cap.MaxSendWR), int(granted.Cap.MaxSendSGE), int(granted.Cap.MaxInlineData)
 	qp.segments, qp.inline = make([]abi.SGE, c.SendSegments), make([]byte, c.MaxInline)
 	qp.ops = opsOf(c.Type, &device.limits)
+	if c.Type != UD {
+		qp.plainOps = datagramOps | 1<<OpWrite | 1<<OpWriteImm
+	}
 	if c.SignalAll {
 		qp.alwaysFlags = Signaled
 	}

@@ -59,8 +59,10 @@ func (q *receiveQueue) post(requests []RecvRequest) (n int, err error) {
 	q.mu.Lock()
 	if err = q.refusal; err == nil {
 		for ; n < len(requests); n++ {
-			var segments []abi.SGE
-			if segments, _, err = encodeSegments(q.segments, requests[n].Local, q.pd, AccessLocalWrite); err != nil {
+			local, segments := requests[n].Local, q.segments[:1]
+			if isOneSegment(local) && local[0].fits(q.pd, AccessLocalWrite) {
+				local[0].encode(&segments[0])
+			} else if segments, _, err = encodeSegments(q.segments, local, q.pd, AccessLocalWrite); err != nil {
 				err = fmt.Errorf("request %d: %w", n, err)
 				break
 			}

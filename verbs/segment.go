@@ -42,6 +42,13 @@ func (s *Segment) misfit(pd *PD, access Access) error {
 	return invalid("a segment of %d bytes at offset %d is outside its MR of %d bytes", s.Length, s.Offset, len(s.MR.memory))
 }
 
+func (s *Segment) encode(to *abi.SGE) {
+	to.Addr, to.Length, to.Lkey = s.MR.address+uint64(s.Offset), uint32(s.Length), s.MR.localKey
+}
+
+// isOneSegment is true of a list that needs no check beyond fits.
+func isOneSegment(list []Segment) bool { return len(list) == 1 && uint(list[0].Length-1) < maxMessage }
+
 // encodeSegments checks segments, and writes those that are not empty to the
 // start of list, whose length is the queue's limit.
 func encodeSegments(list []abi.SGE, segments []Segment, pd *PD, access Access) (used []abi.SGE, length uint32, err error) {
@@ -56,7 +63,7 @@ func encodeSegments(list []abi.SGE, segments []Segment, pd *PD, access Access) (
 			return nil, 0, s.misfit(pd, access)
 		}
 		if s.Length > 0 {
-			list[n] = abi.SGE{Addr: s.MR.address + uint64(s.Offset), Length: uint32(s.Length), Lkey: s.MR.localKey}
+			s.encode(&list[n])
 			total += uint64(s.Length)
 			n++
 		}

@@ -55,17 +55,27 @@ type SendRequest struct {
 // all, the error is about the next one, which never reached the queue.
 func (qp *QP) PostSend(requests ...SendRequest) (n int, err error) {
 	qp.sendMu.Lock()
-	if err = qp.checkSendable(); err == nil {
+	if !qp.isSendable() {
+		err = qp.whyNotSendable()
+	} else {
 		for ; n < len(requests); n++ {
-			if err = qp.encode(&requests[n]); err != nil {
+			r, s := &requests[n], &qp.request
+			// The commonest request skips the general checks, which cost as much as the posting.
+			if qp.plainOps.has(r.Op) && r.Flags&^allSendFlags == 0 && len(r.Inline) == 0 && isOneSegment(r.Local) &&
+				r.Local[0].fits(qp.pd, 0) && (!remoteOps.has(r.Op) || uint64(r.Local[0].Length) <= r.Remote.Length) {
+				qp.encodeHeader(r)
+				s.Segments, s.Length = qp.segments[:1], uint32(r.Local[0].Length)
+				s.RemoteAddr, s.RemoteKey = r.Remote.Addr, uint32(r.Remote.Key)
+				r.Local[0].encode(&s.Segments[0])
+			} else if err = qp.encode(r); err != nil {
 				err = fmt.Errorf("request %d: %w", n, err)
 				break
 			}
-			if err = qp.driver.PutSend(&qp.request); err != nil {
+			if err = qp.driver.PutSend(s); err != nil {
 				break
 			}
-			if requests[n].Op == OpInvalidate {
-				qp.pd.device.bindings.unbind(requests[n].Invalidate)
+			if r.Op == OpInvalidate {
+				qp.pd.device.bindings.unbind(r.Invalidate)
 			}
 		}
 		if n > 0 {
@@ -85,8 +95,8 @@ func (qp *QP) PostSend(requests ...SendRequest) (n int, err error) {
 func (qp *QP) postOwn(request provider.Send) error {
 	qp.sendMu.Lock()
 	defer qp.sendMu.Unlock()
-	if err := qp.checkSendable(); err != nil {
-		return err
+	if !qp.isSendable() {
+		return qp.whyNotSendable()
 	}
 	qp.request = request
 	if err := qp.driver.PutSend(&qp.request); err != nil {
@@ -103,14 +113,13 @@ func postError(op string, err error) error {
 	return opError(op, err)
 }
 
-func (qp *QP) checkSendable() error {
+func (qp *QP) isSendable() bool { return !qp.closed && qp.cachedState() >= StateRTS }
+
+func (qp *QP) whyNotSendable() error {
 	if qp.closed {
 		return ErrClosed
 	}
-	if state := QPState(qp.state.Load()); state < StateRTS {
-		return invalid("the queue pair is in state %v, and sends need RTS", state)
-	}
-	return nil
+	return invalid("the queue pair is in state %v, and sends need RTS", qp.cachedState())
 }
 
 // encode checks r, and writes it to qp.request.
@@ -121,8 +130,8 @@ func (qp *QP) encode(r *SendRequest) (err error) {
 	if r.Flags&^allSendFlags != 0 {
 		return r.Flags.unknown()
 	}
+	qp.encodeHeader(r)
 	s := &qp.request
-	s.ID, s.Opcode, s.Flags, s.Extra = r.ID, requestOpcodes[r.Op], uint8(r.Flags|qp.alwaysFlags), r.Immediate
 
 	switch {
 	case r.Op == OpInvalidate:
@@ -152,6 +161,11 @@ func (qp *QP) encode(r *SendRequest) (err error) {
 		s.Extra = uint32(r.Invalidate)
 	}
 	return nil
+}
+
+func (qp *QP) encodeHeader(r *SendRequest) {
+	s := &qp.request
+	s.ID, s.Opcode, s.Flags, s.Extra = r.ID, requestOpcodes[r.Op], uint8(r.Flags|qp.alwaysFlags), r.Immediate
 }
 
 func (qp *QP) refuseOp(op Op) error {
