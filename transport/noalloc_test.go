@@ -38,7 +38,11 @@ func TestReadAndWriteDoNotAllocate(t *testing.T) {
 		t.Run(mode.String(), func(t *testing.T) {
 			rdmatest.CheckLeaks(t)
 			const window, runs = 32 << 10, 30 // growing one does allocate
-			client, server := newPair(t, Options{Mode: mode, MinWindow: window, MaxWindow: window})
+			options := Options{Mode: mode, MinWindow: window, MaxWindow: window}
+			if mode == verbs.SpinThenPark {
+				options.Spin = time.Nanosecond // so that it parks on a fast machine too
+			}
+			client, server := newPair(t, options)
 			go echoOnes(server)
 			small, large := bytes.Repeat([]byte{1}, 64), make([]byte, window+window/2)
 			for _, deadline := range []time.Duration{0, time.Hour} {
