@@ -81,6 +81,7 @@ func follow(t *testing.T, f check.Finding) {
 const restoreGuest = `ip link set eth0 mtu 4200 up
 	echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad
 	ip addr replace 192.0.2.1/24 dev eth0; ip addr replace 2001:db8::1/64 dev eth0 nodad
+	ip route replace 224.0.0.0/4 dev eth0
 	modprobe -a ib_uverbs rdma_ucm rdma_rxe
 	rdma link delete rxe0 || true; rdma link add rxe0 type rxe netdev eth0`
 

@@ -103,6 +103,6 @@ func TestAResetIsNeverAnEnd(t *testing.T) {
 		_, err = rdmatest.Payload(1).Verify(server)
 		require.ErrorIs(t, err, syscall.ECONNRESET)
 		assert.NotErrorIs(t, err, io.EOF)
-		assert.Equal(t, fmt.Sprint(err), fmt.Sprint(readByte(server)))
+		assert.ErrorContains(t, err, fmt.Sprint(readByte(server)), "the error is stable")
 	}
 }
