@@ -120,6 +120,8 @@ linters:
       - {path: (^|/)(internal|cmd|hack)/, linters: [revive], text: "^exported:"}
       # A helper that has asserted on an error may return it for a closer look.
       - {path: _test\.go$, linters: [errcheck], source: '^\s*require[A-Z]\w*\(t, '}
+      # A peer that breaks the protocol is judged by the other end's error, not by its own request's status.
+      - {path: internal/faults/violation_test\.go$, linters: [errcheck], text: '`p\.(send|write|run)`'}
 
 formatters:
   enable: [gofmt]

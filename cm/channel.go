@@ -16,6 +16,7 @@ import (
 type Channel struct {
 	file     *ucma.File
 	chores   chores
+	endings  chores // apart, so that news of an end waits for no slow command
 	loopDone chan struct{}
 	shutOnce sync.Once
 	closeErr error
@@ -51,6 +52,7 @@ func NewChannel() (*Channel, error) {
 func (c *Channel) Close() error {
 	c.shut(ErrClosed)
 	<-c.loopDone
+	c.endings.running.Wait()
 	c.chores.running.Wait()
 	if c.closeErr != nil {
 		return fmt.Errorf("cm: close channel: %w", c.closeErr)

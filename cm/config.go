@@ -23,8 +23,11 @@ const (
 const DefaultBacklog = 4096
 
 // Config holds the options of an id or a listener (rdma_set_option). The zero
-// Config works. A call ignores the fields that are not meant for it.
+// Config works. A call ignores the fields that are not meant for it, but Datagram
+// refuses an AckTimeout.
 type Config struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	// PortSpace is Connected unless set.
 	PortSpace PortSpace
 

@@ -15,6 +15,12 @@ var (
 	// ErrClosed is returned after Close. It is [verbs.ErrClosed] and [net.ErrClosed].
 	ErrClosed = verbs.ErrClosed
 
+	// ErrInvalid means that an argument was refused. It is [verbs.ErrInvalid].
+	ErrInvalid = verbs.ErrInvalid
+
+	// ErrNoDevice means that no RDMA device serves the address. It is [verbs.ErrNoDevice].
+	ErrNoDevice = verbs.ErrNoDevice
+
 	// ErrDisconnected means that one side disconnected, closed its id or exited.
 	ErrDisconnected = errors.New("disconnected")
 

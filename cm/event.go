@@ -99,12 +99,12 @@ func (id *ID) deliver(event *ucma.Event) {
 	switch {
 	case event.Type == ucma.Disconnected:
 		// Even after our own Disconnect, since the two requests may have crossed.
-		id.channel.chores.add(func() {
+		id.channel.endings.add(func() {
 			id.finish()
-			_ = id.kernel.Disconnect() // fails only if the id has gone, which answers too
+			id.channel.chores.add(func() { _ = id.kernel.Disconnect() }) // fails only if the id has gone, which answers too
 		})
 	case ended:
-		id.channel.chores.add(id.finish)
+		id.channel.endings.add(id.finish)
 	}
 }
 

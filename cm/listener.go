@@ -105,6 +105,14 @@ func (l *Listener) Next(ctx context.Context) (*ID, error) {
 	}
 }
 
+// Err returns nil while the listener is alive, and then why Next will always fail.
+// Any other error of Next concerns one request.
+func (l *Listener) Err() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.cause
+}
+
 func (l *Listener) take(ctx context.Context) (request, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

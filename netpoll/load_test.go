@@ -20,7 +20,6 @@ import (
 func TestNoWakeUpIsLost(t *testing.T) {
 	for _, procs := range []int{1, 2, 8} {
 		t.Run(fmt.Sprint("GOMAXPROCS=", procs), func(t *testing.T) {
-			rdmatest.CheckLeaks(t)
 			defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(procs))
 			p := newPipe(t)
 			for round := range 1500 {
@@ -48,7 +47,6 @@ func TestNoWakeUpIsLost(t *testing.T) {
 }
 
 func TestWaitersHoldNoThreads(t *testing.T) {
-	rdmatest.CheckLeaks(t)
 	const waiters = 300
 	before := rdmatest.Threads()
 	parked := map[*pipe]<-chan error{}

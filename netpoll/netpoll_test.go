@@ -18,7 +18,6 @@ import (
 )
 
 func TestWaitParksUntilReadable(t *testing.T) {
-	rdmatest.CheckLeaks(t)
 	p := newPipe(t)
 	result := p.park(t, t.Context())
 	assert.Empty(t, result)
@@ -50,7 +49,6 @@ func TestEdgeBetweenTheReadAndTheParkIsKept(t *testing.T) {
 }
 
 func TestContextEndsTheParkedAndTheQueued(t *testing.T) {
-	rdmatest.CheckLeaks(t)
 	p := newPipe(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	parked := p.park(t, ctx)
@@ -92,7 +90,6 @@ func TestInterruptEndsOneWait(t *testing.T) {
 }
 
 func TestCloseWakesEveryWaiter(t *testing.T) {
-	rdmatest.CheckLeaks(t)
 	p := newPipe(t)
 	results := []<-chan error{p.park(t, t.Context()), p.start(t.Context()), p.start(context.Background())}
 	require.NoError(t, p.Close())

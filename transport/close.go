@@ -3,6 +3,7 @@ package transport
 import (
 	"cmp"
 	"errors"
+	"io/fs"
 	"net"
 	"time"
 
@@ -23,8 +24,9 @@ const (
 // Write accepted, which takes a round trip and no help from the peer's program.
 //
 // If it returns nil, those bytes have arrived, or the peer had closed, or Linger
-// is negative; the process may exit. Otherwise some may be lost. Either way, grants
-// are revoked and buffers released. A second Close returns [net.ErrClosed], as TCP's does.
+// is [ResetOnClose]; the process may exit. Otherwise some may be lost. A second Close
+// returns [net.ErrClosed], as TCP's does. After any of them, grants are revoked and
+// buffers released.
 func (c *Conn) Close() error {
 	c.cleanup.Stop()
 	return c.conn.opError("close", c.conn.close())
@@ -32,10 +34,10 @@ func (c *Conn) Close() error {
 
 func (c *conn) close() error {
 	linger, ok := c.beginClose()
-	if !ok {
-		return errClosed
-	}
 	c.closeLane()
+	if !ok { // the first may still be lingering
+		return cmp.Or(c.closeRegions(), errClosed)
+	}
 	timer := time.NewTimer(linger)
 	defer timer.Stop()
 	select {
@@ -95,7 +97,7 @@ func (c *conn) end(cause error) {
 	if !c.running {
 		return
 	}
-	if err := c.session.Err(); errors.Is(err, verbs.ErrDeviceRemoved) {
+	if err := c.session.Err(); errors.Is(err, verbs.ErrDeviceRemoved) || errors.Is(err, verbs.ErrNoDevice) || errors.Is(err, fs.ErrPermission) {
 		cause = aborted(err) // cause is only a symptom
 	}
 	c.running, c.failure = false, cause

@@ -5,6 +5,8 @@ import (
 	"net"
 	"runtime"
 	"time"
+
+	"github.com/netverbs/netverbs/verbs"
 )
 
 // A Conn is a byte stream over RDMA. It is a [net.Conn] with the half-close and
@@ -33,8 +35,8 @@ func (c *Conn) LocalAddr() net.Addr { return c.conn.local }
 // RemoteAddr is LocalAddr for the peer.
 func (c *Conn) RemoteAddr() net.Addr { return c.conn.remote }
 
-// Device returns the name of the RDMA device that carries the connection.
-func (c *Conn) Device() string { return c.conn.worker.adapter.device.Info().Name }
+// Device returns the RDMA device that carries the connection.
+func (c *Conn) Device() verbs.DeviceInfo { return c.conn.worker.adapter.device.Info() }
 
 // Options returns the settings in force, with the windows as agreed with the peer.
 func (c *Conn) Options() Options {
@@ -46,16 +48,16 @@ func (c *Conn) Options() Options {
 // SetLinger sets [Options].Linger as [net.TCPConn.SetLinger] counts: seconds, or
 // zero to reset at Close, or a negative number for the default.
 func (c *Conn) SetLinger(seconds int) error {
-	linger := cmp.Or(time.Duration(min(seconds, 1<<30))*time.Second, -1)
+	linger := cmp.Or(time.Duration(min(seconds, 1<<30))*time.Second, ResetOnClose)
 	if seconds < 0 {
 		linger = defaultLinger
 	}
-	return c.conn.change("set", func() { c.conn.options.Linger = linger })
+	return c.change("set", func() { c.conn.options.Linger = linger })
 }
 
 // SetKeepAlive turns the keepalive off, or on again with its default period.
 func (c *Conn) SetKeepAlive(on bool) error {
-	return c.conn.change("set", func() {
+	return c.change("set", func() {
 		if !on {
 			c.conn.setKeepalive(-1)
 		} else if c.conn.options.KeepAlive < 0 {
@@ -69,10 +71,15 @@ func (c *Conn) SetKeepAlivePeriod(period time.Duration) error {
 	if err := checkKeepAlive(period); err != nil {
 		return c.conn.opError("set", err)
 	}
-	return c.conn.change("set", func() { c.conn.setKeepalive(cmp.Or(period, defaultKeepAlive)) })
+	return c.change("set", func() { c.conn.setKeepalive(cmp.Or(period, defaultKeepAlive)) })
 }
 
 // change applies a setting to an open connection, and acts on it.
+func (c *Conn) change(op string, apply func()) error {
+	defer runtime.KeepAlive(c)
+	return c.conn.change(op, apply)
+}
+
 func (c *conn) change(op string, apply func()) error {
 	c.mu.Lock()
 	defer c.leave()

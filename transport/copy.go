@@ -35,7 +35,7 @@ func relay(w io.Writer, r io.Reader) (total int64, err error) {
 			}
 		}
 		switch {
-		case readErr == io.EOF: //nolint:errorlint // a wrapped one is a failure
+		case readErr == io.EOF: // a wrapped one is a failure
 			return total, nil
 		case readErr != nil:
 			return total, readErr

@@ -1,6 +1,9 @@
 package transport
 
-import "time"
+import (
+	"runtime"
+	"time"
+)
 
 // A deadline belongs to one direction, and is under the connection's lock.
 type deadline struct {
@@ -11,14 +14,19 @@ type deadline struct {
 
 // SetDeadline sets both deadlines, as [net.Conn] describes. A timeout leaves the connection usable.
 func (c *Conn) SetDeadline(t time.Time) error {
-	return c.conn.setDeadline(t, &c.conn.reader, &c.conn.writer)
+	return c.setDeadline(t, &c.conn.reader, &c.conn.writer)
 }
 
 // SetReadDeadline sets the deadline of Reads, a blocked one included.
-func (c *Conn) SetReadDeadline(t time.Time) error { return c.conn.setDeadline(t, &c.conn.reader) }
+func (c *Conn) SetReadDeadline(t time.Time) error { return c.setDeadline(t, &c.conn.reader) }
 
 // SetWriteDeadline sets the deadline of Writes, a blocked one included.
-func (c *Conn) SetWriteDeadline(t time.Time) error { return c.conn.setDeadline(t, &c.conn.writer) }
+func (c *Conn) SetWriteDeadline(t time.Time) error { return c.setDeadline(t, &c.conn.writer) }
+
+func (c *Conn) setDeadline(t time.Time, waiters ...*waiter) error {
+	defer runtime.KeepAlive(c)
+	return c.conn.setDeadline(t, waiters...)
+}
 
 func (c *conn) setDeadline(t time.Time, waiters ...*waiter) error {
 	c.mu.Lock()

@@ -9,6 +9,8 @@
 //
 // Errors, deadlines and addresses are TCP's. A blocked call parks its goroutine
 // and holds no thread, and connections have no goroutine or descriptor of their own.
+// Making and freeing queues, and pinning and unpinning memory, do hold a thread, five
+// at most in the process.
 //
 // Beyond a socket, there is one-sided access to a peer's memory ([Conn.Grant]),
 // an opt-in fallback to TCP ([Options].Fallback), and counters ([Conn.Stats]).
@@ -16,5 +18,5 @@
 // RDMA neither authenticates nor encrypts. TLS works on top of the stream, and
 // one-sided access bypasses it.
 //
-// docs/tcp.md lists the promises and the differences from TCP.
+// docs/reliability.md lists the promises, and docs/tcp.md the differences from TCP.
 package transport

@@ -56,7 +56,7 @@ func (call *dialCall) withFallback(ctx context.Context, d *Dialer) (net.Conn, er
 	delay := cmp.Or(d.FallbackDelay, defaultFallbackDelay)
 	headStart := time.NewTimer(delay)
 	defer headStart.Stop()
-	rdmaErr, tcpErr := error(timedOut(fmt.Errorf("RDMA had not connected after %v", delay))), error(nil)
+	rdmaErr, tcpErr := timedOut(fmt.Errorf("RDMA had not connected after %v", delay)), error(nil)
 	rdma, tcp := startDial(ctx, call.overRDMA), (<-chan dialResult)(nil)
 	for rdma != nil || tcpErr == nil {
 		select {
@@ -110,10 +110,12 @@ func (l *listener) openBoth(ctx context.Context, local endpoint) error {
 		l.addr, _ = tcp.Addr().(*net.TCPAddr)
 		same := local
 		same.port = uint16(l.addr.Port)
-		if l.noRDMA = l.openRDMA(same); !errors.Is(l.noRDMA, syscall.EADDRINUSE) {
+		noRDMA := l.openRDMA(same)
+		if !errors.Is(noRDMA, syscall.EADDRINUSE) {
+			l.noRDMA.Store(&noRDMA)
 			return nil
 		}
-		if err := errors.Join(l.noRDMA, tcp.Close()); local.port != 0 || attempt == portAttempts {
+		if err := errors.Join(noRDMA, tcp.Close()); local.port != 0 || attempt == portAttempts {
 			return err
 		}
 	}
@@ -143,5 +145,12 @@ func (l *listener) adoptTCP(result tcpResult) (net.Conn, error) {
 	if result.err != nil {
 		return nil, withoutOp(result.err)
 	}
-	return newFallbackConn(result.conn, &l.config.Options, cmp.Or(l.noRDMA, ErrPeerUsedTCP)), nil
+	return newFallbackConn(result.conn, &l.config.Options, cmp.Or(l.fallbackReason(), ErrPeerUsedTCP)), nil
+}
+
+func (l *listener) fallbackReason() error {
+	if reason := l.noRDMA.Load(); reason != nil {
+		return *reason
+	}
+	return nil
 }

@@ -114,6 +114,7 @@ func TestFallbackDoesNotWaitOutADeadPath(t *testing.T) {
 	start := time.Now()
 	client, _ := meet(t, (&Dialer{Options: withFallback, Timeout: longWait}).Dial, listener, rdmatest.Addr(t))
 	assert.GreaterOrEqual(t, time.Since(start), defaultFallbackDelay)
+	assert.Less(t, time.Since(start), defaultFallbackDelay+3*time.Second)
 	require.ErrorIs(t, FallbackReason(client), syscall.ETIMEDOUT)
 	require.ErrorContains(t, FallbackReason(client), "300ms")
 

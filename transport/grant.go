@@ -2,6 +2,7 @@ package transport
 
 import (
 	"errors"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"reflect"
@@ -27,23 +28,27 @@ type registration struct {
 	owner    *Conn // which stays open while this is held
 	mr       *verbs.MR
 	cost     int64
-	closed   sync.Once
+	refunded sync.Once
 	isClosed atomic.Bool
 }
 
 // register pins memory under a random address, so that a key which the kernel
-// has reused does not revive an old token.
+// has reused does not revive an old token. Its place within a huge page is kept,
+// or a card could not map it with huge pages.
 func (r *registration) register(owner *Conn, memory []byte, access verbs.Access) error {
 	c, page := owner.conn, uint64(os.Getpagesize())
 	if len(memory) == 0 {
 		return invalid("the memory is empty")
 	}
-	r.owner, r.cost = owner, inPages(int(uint64(reflect.ValueOf(memory).Pointer())%page)+len(memory))
+	const hugePage = 2 << 20
+	address := uint64(reflect.ValueOf(memory).Pointer())
+	base := rand.Uint64()>>2&^(hugePage-1) | address%hugePage&^(page-1)
+	r.owner, r.cost = owner, inPages(int(address%page)+len(memory))
 	return c.usingPD(func() (err error) {
 		if err = c.account.charge(r.cost); err != nil {
 			return err
 		}
-		if r.mr, err = c.pd.RegisterAt(memory, rand.Uint64()>>2&^(page-1), access); err != nil {
+		if r.mr, err = c.pd.RegisterAt(memory, base, access); err != nil {
 			c.account.refund(r.cost)
 			return err
 		}
@@ -71,20 +76,24 @@ func (c *conn) addRegion(mr *verbs.MR) error {
 // closeRegions gives the user's memory back, for a Close that does not see teardown through.
 func (c *conn) closeRegions() (err error) {
 	c.mu.Lock()
-	regions := c.regions
-	c.regions = nil
+	regions := maps.Clone(c.regions) // a Close beside this one must wait for them too
 	c.mu.Unlock()
 	for mr := range regions {
 		err = errors.Join(err, mr.Close())
 	}
+	if err == nil {
+		c.mu.Lock()
+		c.regions = nil
+		c.mu.Unlock()
+	}
 	return err
 }
 
-func (r *registration) close(op string) (err error) {
+func (r *registration) close(op string) error {
 	c := r.owner.conn
-	r.closed.Do(func() {
-		r.isClosed.Store(true)
-		err = r.mr.Close() // which waits for a teardown that has got there first
+	r.isClosed.Store(true)
+	err := r.mr.Close() // which waits for a teardown that has got there first
+	r.refunded.Do(func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		delete(c.regions, r.mr)
@@ -115,8 +124,9 @@ func (c *conn) usingPD(use func() error) error {
 type Buffer struct{ registration }
 
 // Register pins memory, a writable slice or mapping, for one-sided calls on this
-// connection, until the Buffer or the connection is closed. Each connection pins
-// it anew, and RLIMIT_MEMLOCK counts each time. It is slow: keep the Buffer.
+// connection, until the Buffer or the connection is closed: dropping the Buffer is
+// not enough, and a mapping must last as long. Each connection pins it anew, and
+// RLIMIT_MEMLOCK counts each time. It is slow and holds a thread: keep the Buffer.
 func (c *Conn) Register(memory []byte) (*Buffer, error) {
 	b := new(Buffer)
 	if err := b.register(c, memory, verbs.AccessLocalWrite); err != nil {
@@ -128,7 +138,8 @@ func (c *Conn) Register(memory []byte) (*Buffer, error) {
 // Bytes returns the memory that was registered.
 func (b *Buffer) Bytes() []byte { return b.mr.Bytes() }
 
-// Close unpins the memory, and fails the calls that are using it. Further calls do nothing.
+// Close unpins the memory, and fails the calls that are using it. Further calls
+// return what the first did.
 func (b *Buffer) Close() error { return b.close("unregister") }
 
 // A Grant is local memory that the peer may read or write, with no call on this side.
@@ -137,8 +148,8 @@ type Grant struct {
 	access Access
 }
 
-// Grant opens memory to this connection's peer alone, until Revoke or Close. It
-// pins as [Conn.Register] does. Send the peer the grant's [Token].
+// Grant opens memory to this connection's peer alone, until Revoke or [Conn.Close].
+// It pins as [Conn.Register] does. Send the peer the grant's [Token].
 //
 // Nothing tells this side of an access, so let the peer say over the stream when
 // it is done. One-sided data is not encrypted, even if the stream is.
@@ -167,5 +178,5 @@ func (g *Grant) Token() Token {
 }
 
 // Revoke ends the grant. Once it has returned nil, the peer can no longer touch the
-// memory. It waits for no peer. Further calls do nothing.
+// memory. It waits for no peer. Further calls return what the first did.
 func (g *Grant) Revoke() error { return g.close("revoke") }

@@ -56,7 +56,7 @@ func (lc *ListenConfig) Listen(ctx context.Context, network, address string) (ne
 	}
 	l.start()
 	public := &Listener{listener: l}
-	public.cleanup = runtime.AddCleanup(public, func(l *listener) { go l.close() }, l) //nolint:errcheck // nobody is left to tell
+	public.cleanup = runtime.AddCleanup(public, func(l *listener) { go l.close() }, l)
 	return public, nil
 }
 
@@ -72,7 +72,8 @@ func (lc ListenConfig) settled() (_ ListenConfig, err error) {
 	return lc, err
 }
 
-// A Listener is a [net.Listener] over RDMA, and is safe for concurrent use.
+// A Listener is a [net.Listener] over RDMA, and is safe for concurrent use. One
+// that is dropped without Close is closed after the garbage collector finds it.
 type Listener struct {
 	listener *listener
 	cleanup  runtime.Cleanup
@@ -81,7 +82,8 @@ type Listener struct {
 // Accept parks until there is a connection: a [*Conn], or with Options.Fallback
 // perhaps a [*FallbackConn]. No RDMA dialler can make it fail. It fails with
 // [net.ErrClosed] after Close, and with [verbs.ErrDeviceRemoved] if the one device
-// that it served has gone.
+// that it served has gone. It fails too if the process changes its user and may no
+// longer open /dev/infiniband/rdma_cm. With Options.Fallback it goes on with TCP instead.
 func (l *Listener) Accept() (net.Conn, error) {
 	conn, err := l.listener.accept()
 	runtime.KeepAlive(l)
@@ -102,4 +104,4 @@ func (l *Listener) Addr() net.Addr { return l.listener.addr }
 func (l *Listener) Config() ListenConfig { return l.listener.config }
 
 // FallbackReason returns why the listener serves only TCP, or nil if it serves RDMA.
-func (l *Listener) FallbackReason() error { return l.listener.noRDMA }
+func (l *Listener) FallbackReason() error { return l.listener.fallbackReason() }

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/netverbs/netverbs/cm"
-	"github.com/netverbs/netverbs/verbs"
 )
 
 // A listener shakes hands ahead of Accept, as the kernel does for TCP.
@@ -19,9 +18,9 @@ type listener struct {
 	config  ListenConfig
 	addr    *net.TCPAddr
 
-	rdma   *cm.Listener // nil if noRDMA says why
-	noRDMA error
-	tcp    *net.TCPListener // with Fallback
+	rdma   *cm.Listener          // nil if it never served RDMA
+	noRDMA atomic.Pointer[error] // why it does not
+	tcp    *net.TCPListener      // with Fallback
 
 	places  chan struct{} // a token for each connection in handshake or in ready
 	ready   chan *conn
@@ -82,9 +81,11 @@ func (l *listener) takeRequests() {
 			l.running.Go(func() { l.shakeHands(id) })
 		case l.ctx.Err() != nil:
 			return
-		case errors.Is(err, verbs.ErrDeviceRemoved), errors.Is(err, errClosed):
+		case l.rdma.Err() != nil:
 			if l.tcp == nil {
 				l.stop(err)
+			} else {
+				l.noRDMA.Store(&err)
 			}
 			return
 		default: // one request's device could not be found, perhaps for want of a descriptor

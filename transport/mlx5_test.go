@@ -27,7 +27,7 @@ var (
 // startMlx5 returns a function that makes a connection.
 func startMlx5(t *testing.T, path verbs.Path) (connect func(Options) (a, b *Conn)) {
 	rdmatest.CheckLeaks(t)
-	card := mlx5sim.Start(t, mlx5sim.Config{InfiniBand: path == overInfiniBand})
+	card := mlx5sim.Start(t, mlx5sim.Config{InfiniBand: path == overInfiniBand, ReusesKeys: true})
 	t.Cleanup(func() { require.Zero(t, card.NotReady(), "a message found no receive") })
 	devices, err := verbs.Devices()
 	require.NoError(t, err)
@@ -127,10 +127,13 @@ func TestMlx5PeerReachesOnlyWhatItWasGranted(t *testing.T) {
 		require.NoError(t, err)
 		return g
 	}
-	revoked := grant(b, secret, AllowRead|AllowWrite)
-	require.NoError(t, revoked.Revoke())
 	buffer, err := a.Register(make([]byte, size))
 	require.NoError(t, err)
+	revoked := grant(b, secret, AllowRead|AllowWrite)
+	require.NoError(t, revoked.Revoke())
+	heir := grant(b, secret, AllowRead|AllowWrite).Token().token.Place
+	require.Equal(t, revoked.Token().token.Place.Key, heir.Key)
+	require.Equal(t, abi.Address(secret)%(2<<20), heir.Addr%(2<<20), "it can be mapped with huge pages")
 
 	for _, c := range []struct {
 		name  string

@@ -19,7 +19,7 @@ const endlessStep = 64 << 10
 // endless is a batch that takes the device seconds, so no test sees the end of it.
 func (b *remoteBed) endless() []Transfer {
 	count := 128 << 30 / endlessStep
-	if strings.HasPrefix(b.client.Device(), "rxe") {
+	if strings.HasPrefix(b.client.Device().Name, "rxe") {
 		count = 2 << 30 / endlessStep
 	}
 	// Not slices.Repeat: the collector cannot preempt its copy, and under emulation it tries for seconds.
@@ -167,4 +167,16 @@ func TestCloseRevokesGrantsThoughItsLingerRunsOut(t *testing.T) {
 	defer b.server.conn.busy.Done()
 	require.NoError(t, b.server.Close())
 	requireLeftAlone(t, b.remote, func() { require.Error(t, writes()) })
+}
+
+func TestASecondCloseRevokesGrantsWhileTheFirstLingers(t *testing.T) {
+	b := newRemoteBed(t, Options{Linger: time.Hour}, endlessStep)
+	writes := b.startEndless(t.Context(), t, b.client.WriteRemote)
+	b.server.conn.busy.Add(1)
+	first := inBackground(t, b.server.Close)
+	<-b.server.conn.closing
+	requireOp(t, b.server.Close(), "close", net.ErrClosed)
+	requireLeftAlone(t, b.remote, func() { require.Error(t, writes()) })
+	b.server.conn.busy.Done()
+	require.NoError(t, first())
 }

@@ -14,6 +14,8 @@ import (
 // works, and [Conn.Options] returns those in force. A setting out of range is
 // refused by name, with an error that matches [syscall.EINVAL].
 type Options struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	// Mode says how a blocked Read or Write waits, and Spin for how long it spins,
 	// if not the mode's default. Default: verbs.Park.
 	Mode verbs.WaitMode
@@ -40,7 +42,7 @@ type Options struct {
 	KeepAlive time.Duration
 
 	// Linger is how long Close waits for the written bytes to arrive. Default: 5 s.
-	// Negative makes Close drop them and reset the connection.
+	// [ResetOnClose] drops them.
 	Linger time.Duration
 
 	// TrafficClass is the IP type of service, or the InfiniBand QoS class. The
@@ -51,6 +53,10 @@ type Options struct {
 	// a listener serve TCP too, on the same port. See [FallbackReason].
 	Fallback bool
 }
+
+// ResetOnClose, as [Options].Linger, makes Close drop unsent bytes and reset the
+// connection, as a linger of zero does with TCP.
+const ResetOnClose time.Duration = math.MinInt64
 
 const (
 	// Two such windows and the control buffers fill two 4 KiB pages.
@@ -87,6 +93,8 @@ func (o *Options) check() error {
 		return invalid("MinWindow is %d, outside %d to %d", o.MinWindow, proto.SmallestWindow, proto.LargestWindow)
 	case o.MaxWindow < o.MinWindow || o.MaxWindow > proto.LargestWindow:
 		return invalid("MaxWindow is %d, outside MinWindow (%d) to %d", o.MaxWindow, o.MinWindow, proto.LargestWindow)
+	case o.Linger < 0 && o.Linger != ResetOnClose:
+		return invalid("Linger is %v; use zero for the default, or ResetOnClose", o.Linger)
 	case o.MaxPinned < o.connectionCost():
 		return invalid("MaxPinned is %d, and one connection needs %d", o.MaxPinned, o.connectionCost())
 	}

@@ -31,6 +31,7 @@ func TestBadSettingsAreRefusedByName(t *testing.T) {
 		"MaxWindow": {{MaxWindow: -1}, {MaxWindow: 255}, {MaxWindow: 64<<20 + 1}, {MinWindow: 8192, MaxWindow: 4096}},
 		"MaxPinned": {{MaxPinned: -1}, {MaxPinned: 4096}, {MinWindow: 1 << 20, MaxPinned: 1 << 20}},
 		"KeepAlive": {{KeepAlive: time.Millisecond}},
+		"Linger":    {{Linger: -1}},
 	} {
 		for _, options := range list {
 			for _, options.Fallback = range []bool{false, true} {
@@ -58,7 +59,7 @@ func TestDefaultsAreReadBack(t *testing.T) {
 	client, server := connectTo(t, listener, Options{})
 	assert.Equal(t, want, client.Options())
 	assert.Equal(t, want, server.Options())
-	assert.Equal(t, rdmatest.DeviceName(t), client.Device())
+	assert.Equal(t, rdmatest.DeviceName(t), client.Device().Name)
 
 	// What was read back can be used as it is.
 	again, _ := connectTo(t, listener, client.Options())
@@ -97,7 +98,7 @@ func TestSettingsInForceAreThoseAgreed(t *testing.T) {
 func TestSettersAreReadBack(t *testing.T) {
 	rdmatest.CheckLeaks(t)
 	client, _ := newPair(t, Options{})
-	for seconds, want := range map[int]time.Duration{-1: 5 * time.Second, 0: -1, 7: 7 * time.Second} {
+	for seconds, want := range map[int]time.Duration{-1: 5 * time.Second, 0: ResetOnClose, 7: 7 * time.Second} {
 		require.NoError(t, client.SetLinger(seconds))
 		assert.Equal(t, want, client.Options().Linger)
 	}

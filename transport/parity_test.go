@@ -120,8 +120,8 @@ func (t *netStack) pair() (client, server socket) {
 // requireOp checks the shape of an error, and returns it.
 func requireOp(t testing.TB, err error, op string, kind error) *net.OpError {
 	t.Helper()
-	require.IsType(t, (*net.OpError)(nil), err)
-	shaped := err.(*net.OpError) //nolint:errorlint // programs do this
+	shaped, ok := err.(*net.OpError) //nolint:errorlint // programs do this
+	require.True(t, ok, "%T: %v", err, err)
 	assert.Equal(t, op, shaped.Op)
 	if kind != nil {
 		require.ErrorIs(t, err, kind)
@@ -152,7 +152,8 @@ func readByte(conn net.Conn) error { return errOf(conn.Read(make([]byte, 1))) }
 // writeForever returns how much of Payload(1) it wrote before a Write failed.
 func writeForever(conn net.Conn) (total int64, err error) {
 	data := make([]byte, 100_003)
-	for n := 0; err == nil; total += int64(n) {
+	var n int
+	for ; err == nil; total += int64(n) {
 		_, _ = rdmatest.Payload(1).ReadAt(data, total)
 		n, err = conn.Write(data)
 	}

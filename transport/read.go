@@ -96,5 +96,5 @@ func (c *conn) copyOut(p []byte) (n int) {
 // CloseRead makes Read return [io.EOF] when it would have blocked. As with TCP,
 // the peer is not told.
 func (c *Conn) CloseRead() error {
-	return c.conn.change("close", func() { c.conn.readClosed = true })
+	return c.change("close", func() { c.conn.readClosed = true })
 }

@@ -14,10 +14,9 @@ type Stats struct {
 	Parks  int64 // times that a Read or a Write had to arm and wait
 	Probes int64 // sent by the keepalive
 
-	// These are the present sizes in bytes, and zero once the connection has ended.
-
+	// The windows' present sizes in bytes, and zero once the connection has ended.
 	SendWindow, ReceiveWindow int64
-	// Pinned counts windows, buffers and grants, and an estimate of the queues.
+	// Pinned likewise counts windows, buffers and grants, and an estimate of the queues.
 	Pinned int64
 }
 

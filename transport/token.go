@@ -9,7 +9,7 @@ import (
 // A Token names a peer's [Grant]. It is useless on any other connection.
 type Token struct{ token proto.Token }
 
-// TokenSize is the length of a Token's binary form.
+// TokenSize is the length of a Token's binary form: 32, in every version.
 const TokenSize = proto.TokenSize
 
 // Len returns the size of the granted memory.

@@ -16,6 +16,8 @@ var (
 // Write copies p into the send window, and parks while the peer has no room. Its
 // count is exact even with an error. Concurrent Writes do not interleave. A lone
 // write leaves at once, and a run of small ones travels together. It does not allocate.
+//
+// As with TCP, the first Write after the peer's Close succeeds, and its bytes are dropped.
 func (c *Conn) Write(p []byte) (int, error) {
 	n, err := c.conn.write(p)
 	runtime.KeepAlive(c)
@@ -103,4 +105,4 @@ func (c *conn) stall(more int) {
 
 // CloseWrite ends the outgoing direction: after the bytes written so far, the
 // peer reads [io.EOF]. It does not wait.
-func (c *Conn) CloseWrite() error { return c.conn.change("close", c.conn.stream.CloseWrite) }
+func (c *Conn) CloseWrite() error { return c.change("close", c.conn.stream.CloseWrite) }

@@ -65,7 +65,9 @@ func (a *asyncEvents) read() {
 		return !errors.Is(readErr, syscall.EAGAIN)
 	}
 	for a.fd.Wait(context.Background(), try) == nil && readErr == nil {
-		a.deliver(&desc)
+		if a.deliver(&desc); eventTypeOf(&desc) == EventDeviceFatal {
+			break // the kernel says no more, and leaves the descriptor open
+		}
 	}
 	// Closed or removed. After Close no queue is left.
 	for subject := range a.subjects.All() {
@@ -75,9 +77,11 @@ func (a *asyncEvents) read() {
 	}
 }
 
+func eventTypeOf(desc *abi.AsyncEventDesc) EventType { return EventType(desc.EventType + 1) }
+
 func (a *asyncEvents) deliver(desc *abi.AsyncEventDesc) {
 	var event Event
-	switch kind := EventType(desc.EventType); {
+	switch kind := eventTypeOf(desc); {
 	case kind.isOfPort():
 		event.Port = int(desc.Element)
 	case kind != EventDeviceFatal:
@@ -87,7 +91,7 @@ func (a *asyncEvents) deliver(desc *abi.AsyncEventDesc) {
 		}
 		event = *subject
 	}
-	event.Type = EventType(desc.EventType)
+	event.Type = eventTypeOf(desc)
 	if event.Type == EventCQError && event.CQ != nil {
 		event.CQ.fail(ErrOverrun)
 	}

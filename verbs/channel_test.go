@@ -4,6 +4,7 @@ package verbs_test
 
 import (
 	"context"
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -42,6 +43,21 @@ func TestChannelReturnsEachArmedQueueOnce(t *testing.T) {
 	}
 	assert.ElementsMatch(t, []uint64{0, 1, 2, 4, 5}, tags)
 	require.ErrorIs(t, second(channel.Wait(b.briefly())), context.DeadlineExceeded)
+}
+
+func TestWaitOutlivesAnArmingByTheChannelsWaiter(t *testing.T) {
+	b := newBed(t)
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // so that the leader arms before the follower runs
+	channel := must(b.device.NewCompChannel())
+	x, y := b.onChannel(verbs.CQConfig{Channel: channel})
+	require.NoError(t, y.cq.Arm())
+	leader := background(t, func() error { return must(channel.Wait(b.ctx)).ArmSolicited() })
+	awaitParked(t, "(*CompChannel).Wait", 1)
+	follower := background(t, waitOn(y.cq))
+	awaitParked(t, "(*CQ).Wait", 1)
+	x.send(verbs.SendRequest{})
+	require.NoError(t, leader())
+	require.NoError(t, follower())
 }
 
 func TestSolicitedEvents(t *testing.T) {

@@ -15,6 +15,8 @@ import (
 
 // CQConfig describes a completion queue. The zero value works.
 type CQConfig struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	// Depth must cover all the requests that can be outstanding on the queue's
 	// queue pairs, since a failure completes the unsignalled ones too. Default: 255.
 	Depth int
@@ -38,8 +40,9 @@ type CQ struct {
 	markers []marker // of the drains in progress
 	scratch [16]provider.Completion
 
-	armed  atomic.Uint32 // an arming whose event is unread; written under mu
+	armed  arming        // whose event is unread; under mu
 	wanted bool          // Arm asked for that event; under mu
+	events atomic.Uint32 // counts events and failures; written under mu
 
 	config  CQConfig     // Depth is under mu
 	channel *CompChannel // nil in PollOnly
@@ -219,7 +222,8 @@ func (cq *CQ) fail(cause error) {
 
 func (cq *CQ) failLocked(cause error) {
 	cq.err = cause
-	cq.armed.Store(notArmed)
+	cq.armed = notArmed
+	cq.events.Add(1)
 	if cq.channel != nil && cq.waiter.IsTaken() {
 		cq.channel.rouse(&cq.waiter)
 	}

@@ -20,12 +20,12 @@
 // Every other call that returns an error is a control command: opening, queries,
 // registration, New, Modify, Resize and Close. These sleep in the kernel and hold
 // a thread, so only four run at once in the process. The others park until their
-// turn.
+// turn. Moves to [StateError] have a line of their own, one at a time.
 //
 // # Closing
 //
 // All methods are safe for concurrent use, and beside Close. After Close they
-// return [ErrClosed], and a further Close does nothing.
+// return [ErrClosed], and a further Close returns what the first did.
 //
 // Closing an object first closes all that depends on it:
 //

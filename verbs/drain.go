@@ -27,6 +27,9 @@ var errDrained = errors.New("drained")
 // have been polled. It polls the queue pair's CQs meanwhile, and hands each
 // completion, of whichever queue pair, to each, which may be nil. Other goroutines
 // may poll too. Receives of an SRQ are not waited for: see [EventQPLastReceive].
+//
+// It posts a request of its own. On a card, a send queue that is full of
+// unsignalled requests never has room for that, and Drain waits until ctx ends.
 func (qp *QP) Drain(ctx context.Context, each func(Completion)) error {
 	if qp.cachedState() == StateReset {
 		return opError("drain", qp.control(func() error { return nil }))

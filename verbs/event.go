@@ -7,7 +7,7 @@ type EventType uint8
 
 // The first word of each name says which field of the Event is set.
 const (
-	EventCQError EventType = iota // the queue has failed with ErrOverrun
+	EventCQError EventType = iota + 1 // the queue has failed with ErrOverrun
 	EventQPFatal
 	EventQPRequestError
 	EventQPAccessError
@@ -15,7 +15,7 @@ const (
 	EventQPSendsDrained
 	EventQPPathMigrated
 	EventQPPathMigrationError
-	EventDeviceFatal
+	EventDeviceFatal // the device has failed or gone, and its queues fail with ErrDeviceRemoved
 	EventPortActive
 	EventPortError
 	EventPortLIDChange
@@ -31,7 +31,7 @@ const (
 // String is the counterpart of ibv_event_type_str.
 func (t EventType) String() string {
 	return nameOf([]string{
-		"CQ error", "QP fatal error", "QP invalid request", "QP access error", "QP established", "QP sends drained",
+		"", "CQ error", "QP fatal error", "QP invalid request", "QP access error", "QP established", "QP sends drained",
 		"QP path migrated", "QP path migration error", "device fatal error", "port active", "port error",
 		"port LID change", "port P_Key change", "port subnet manager change", "SRQ error", "SRQ limit reached",
 		"QP last receive reached", "port reregister", "port GID change",

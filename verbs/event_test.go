@@ -87,7 +87,7 @@ func withForgedEvents(t *testing.T) (b *bed, tap *tap, events int) {
 }
 
 func forge(events int, kind verbs.EventType, element uint64) {
-	must(unix.Write(events, abi.Bytes(&abi.AsyncEventDesc{EventType: uint32(kind), Element: element})))
+	must(unix.Write(events, abi.Bytes(&abi.AsyncEventDesc{EventType: uint32(kind - 1), Element: element})))
 }
 
 func TestEventsNameTheirObjectAndTheNewestAreKept(t *testing.T) {
@@ -122,7 +122,7 @@ func TestUnpluggedDeviceFailsEveryCallAndStillCloses(t *testing.T) {
 
 	tap.removed.Store(true)
 	forge(events, verbs.EventDeviceFatal, 0)
-	require.NoError(t, unix.Close(events))
+	defer unix.Close(events)
 	b.event(verbs.EventDeviceFatal)
 	assert.Same(t, y.cq, must(channel.Wait(b.ctx)))
 	for _, err := range []error{

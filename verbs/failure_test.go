@@ -84,3 +84,15 @@ func TestClosedRegionIsLeftAlone(t *testing.T) {
 	assert.NotEqual(t, verbs.StatusSuccess, b.next(y.cq).Status)
 	assert.Equal(t, make([]byte, 8), y.memory[:8])
 }
+
+func TestFailedDeregistrationIsNeverReportedAsDone(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	tap := tapDevices(t)
+	device := must(verbs.Open(rdmatest.DeviceName(t)))
+	mr := must(must(device.NewPD()).Alloc(8, remoteAccess))
+	tap.keepsRegions.Store(true)
+	for range 2 {
+		require.ErrorContains(t, mr.Close(), "failed to revoke")
+	}
+	require.Error(t, device.Close(), "the PD is still in use")
+}

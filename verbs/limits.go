@@ -9,6 +9,8 @@ import (
 // Limits is what a device offers (ibv_device_attr). What its provider here
 // cannot drive is reported as absent.
 type Limits struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	VendorID, PartID, HardwareVersion uint32
 
 	MaxPDs, MaxMRs, MaxWindows, MaxCQs, MaxQPs, MaxSRQs, MaxAHs int
@@ -28,10 +30,10 @@ type Limits struct {
 	MaxMulticastGroups int
 	CompletionVectors  int
 
-	Atomics    bool // OpCompareSwap and OpFetchAdd
-	Windows    bool // type 2 memory windows and OpInvalidate
-	ResizeCQ   bool
-	RNRRetries bool // a send to a peer with no receive posted is tried again
+	Atomics  bool // OpCompareSwap and OpFetchAdd
+	Windows  bool // type 2 memory windows and OpInvalidate
+	ResizeCQ bool
+	RNR      bool // a send to a peer with no receive posted is tried again
 }
 
 // Limits returns what the device offers (ibv_query_device).
@@ -55,7 +57,7 @@ func (d *Device) queryLimits() error {
 		Atomics:            a.AtomicCap != 0,
 		Windows:            features.Windows && a.MaxMW > 0,
 		ResizeCQ:           features.ResizeCQ,
-		RNRRetries:         a.DeviceCapFlags&abi.IB_UVERBS_DEVICE_RC_RNR_NAK_GEN != 0,
+		RNR:                a.DeviceCapFlags&abi.IB_UVERBS_DEVICE_RC_RNR_NAK_GEN != 0,
 	}
 	if d.limits.Windows {
 		d.limits.MaxWindows = count(a.MaxMW)

@@ -141,16 +141,29 @@ func (mr *MR) Remote() RemoteRegion {
 }
 
 // Close deregisters the memory (ibv_dereg_mr). Once it has returned nil, neither
-// the device nor a peer can touch the memory, and requests that name it fail.
+// the device nor a peer can touch the memory. If it fails, the memory stays pinned
+// until the Device is closed.
+//
+// A card may give the same key to the next region. To keep a peer's old
+// [RemoteRegion] from reaching that one, use [PD.RegisterAt] with a new base.
 func (mr *MR) Close() error { return opError("close MR", mr.res.close()) }
 
 func (mr *MR) destroy() error {
 	mr.closed.Store(true)
 	device := mr.pd.device
-	if err := device.bindings.destroy(&mr.res, func() error { return device.file.DestroyMR(mr.handle) }); err != nil {
+	if err := device.bindings.destroy(&mr.res, mr.deregister); err != nil {
 		device.strand(mr)
 		return err
 	}
 	mr.pinner.Unpin()
 	return nil
+}
+
+// deregister does not let EIO pass for a removal, after which this command succeeds.
+func (mr *MR) deregister() error {
+	err := mr.pd.device.file.DestroyMR(mr.handle)
+	if errors.Is(err, syscall.EIO) {
+		return errors.New("the device failed to revoke the region's keys (EIO)")
+	}
+	return err
 }

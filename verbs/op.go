@@ -17,11 +17,9 @@ const (
 	OpFetchAdd                 // Remote, Add; likewise
 	OpInvalidate               // Invalidate: the key of a window bound to this queue pair
 
-	// These appear only in completions.
-
-	OpBindWindow
-	OpRecv
-	OpRecvWriteImm
+	OpBindWindow   // only in completions
+	OpRecv         // likewise
+	OpRecvWriteImm // likewise
 )
 
 // String returns the operation's name.

@@ -33,6 +33,8 @@ type QPNumber uint32
 
 // QPConfig describes a queue pair (ibv_qp_init_attr). Only SendCQ must be set.
 type QPConfig struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	Type           QPType
 	SendCQ, RecvCQ *CQ  // RecvCQ defaults to SendCQ
 	SRQ            *SRQ // if set, receives come from there

@@ -28,6 +28,7 @@ type resource struct {
 
 	commands sync.WaitGroup // between enter and leave
 	closed   sync.Once
+	closeErr error
 
 	mu       sync.Mutex
 	closing  bool
@@ -94,8 +95,8 @@ func (r *resource) setParents(parents ...*resource) {
 	}
 }
 
-// close returns once r is destroyed. Only the call that did it sees an error.
-func (r *resource) close() (err error) {
+// close returns once r is destroyed. Every call gets the first one's error.
+func (r *resource) close() error {
 	r.closed.Do(func() {
 		r.mu.Lock()
 		r.closing = true
@@ -107,10 +108,10 @@ func (r *resource) close() (err error) {
 		r.mu.Unlock()
 		slices.SortFunc(children, func(a, b *resource) int { return cmp.Compare(a.kind, b.kind) })
 		for _, child := range children {
-			err = errors.Join(err, child.close())
+			r.closeErr = errors.Join(r.closeErr, child.close())
 		}
-		err = errors.Join(err, ignoreRemoval(r.destroy()))
+		r.closeErr = errors.Join(r.closeErr, ignoreRemoval(r.destroy()))
 		r.setParents()
 	})
-	return err
+	return r.closeErr
 }

@@ -33,7 +33,8 @@ type SendRequest struct {
 	Op    Op
 	Flags SendFlags
 
-	// Local is the data to send, or where a READ's or an atomic's result goes.
+	// Local is the data to send, or where a READ's or an atomic's result goes. More
+	// than [Port].MaxMessage bytes fail the queue pair.
 	Local []Segment
 	// Inline is data to send in place of Local, up to QPConfig.MaxInline bytes. It
 	// needs no region, and the caller may reuse it as soon as posting returns.

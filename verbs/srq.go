@@ -10,6 +10,8 @@ import (
 
 // SRQConfig describes a shared receive queue. The zero value works.
 type SRQConfig struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	Depth    int // outstanding requests; default 255
 	Segments int // in one request; default 1
 }

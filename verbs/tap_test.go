@@ -20,8 +20,10 @@ import (
 type tap struct {
 	sys.Machine
 	armings atomic.Int32
-	// removed makes every command fail, as on a device that has been unplugged.
+	// removed makes commands fail, as on a device that has been unplugged.
 	removed atomic.Bool
+	// keepsRegions makes deregistration fail, as on a card whose firmware has.
+	keepsRegions atomic.Bool
 	// queuePair is the number by which events name the last queue pair made.
 	queuePair atomic.Uint64
 	// forged, if set, takes the place of the next device's event descriptor.
@@ -55,12 +57,16 @@ type tappedNode struct {
 func (n tappedNode) QuickIoctl(request []byte) error { return n.Ioctl(request) }
 
 func (n tappedNode) Ioctl(request []byte) error {
-	if n.tap.removed.Load() {
+	var call abi.IoctlHdr
+	rest := request[copy(abi.Bytes(&call), request):]
+	if call.ObjectID == abi.UVERBS_OBJECT_MR && call.MethodID == abi.UVERBS_METHOD_MR_DESTROY {
+		if n.tap.keepsRegions.Load() {
+			return syscall.EIO
+		}
+	} else if n.tap.removed.Load() {
 		return syscall.EIO
 	}
 	err := n.Node.Ioctl(request)
-	var call abi.IoctlHdr
-	rest := request[copy(abi.Bytes(&call), request):]
 	value := func(id uint16) (data uint64) {
 		for attrs := rest; len(attrs) > 0; attrs = attrs[len(abi.Bytes(&abi.Attr{})):] {
 			if binary.NativeEndian.Uint16(attrs) == id {

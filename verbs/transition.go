@@ -55,7 +55,7 @@ type ToRTS struct {
 	// The rest is for RC.
 
 	// AckTimeout is the wait before each of Retries, rounded up to 4.096 µs times a
-	// power of two. Default: 67 ms.
+	// power of two. Default: 67 ms. With None it waits for ever.
 	AckTimeout time.Duration
 	Retries    int // default 6
 	RNRRetries int // when the peer has no receive posted; default RetryForever
@@ -90,6 +90,9 @@ func (t ToInit) encode(qp *QP, req *abi.ModifyQP) error {
 	} else {
 		req.AttrMask |= abi.IB_QP_ACCESS_FLAGS
 		req.QPAccessFlags = uint32(t.Access & accessRemote)
+		if !qp.pd.device.limits.Atomics { // the connection manager asks for them anyway, and mlx5 would refuse
+			req.QPAccessFlags &^= uint32(AccessRemoteAtomic)
+		}
 	}
 	device := qp.pd.device
 	err := cmp.Or(checkRange("Port", port, 1, device.info.Ports), t.Access.check(accessAny))

@@ -38,8 +38,10 @@ func (m WaitMode) DefaultSpin() time.Duration {
 	}
 }
 
+type arming uint8
+
 const (
-	notArmed = iota
+	notArmed arming = iota
 	armedForSolicited
 	armedForAll
 )
@@ -81,6 +83,7 @@ func (cq *CQ) park(ctx context.Context, out []Completion) (int, error) {
 	for {
 		// Arming ignores what is already queued, so a poll must follow it.
 		cq.mu.Lock()
+		seen := cq.events.Load() // not armed itself, which Arm may set again before we look
 		n, err := 0, cq.armLocked(armedForAll)
 		if err == nil {
 			n, err = cq.pollLocked(out)
@@ -89,7 +92,7 @@ func (cq *CQ) park(ctx context.Context, out []Completion) (int, error) {
 		if n > 0 || err != nil {
 			return n, err
 		}
-		waitErr := cq.channel.await(ctx, &cq.waiter, func() bool { return cq.armed.Load() == notArmed })
+		waitErr := cq.channel.await(ctx, &cq.waiter, func() bool { return cq.events.Load() != seen })
 
 		cq.mu.Lock()
 		n, err = cq.pollLocked(out)
@@ -105,14 +108,15 @@ func (cq *CQ) park(ctx context.Context, out []Completion) (int, error) {
 
 // Arm asks that the channel's [CompChannel.Wait] return this queue, once, when
 // its next completion comes (ibv_req_notify_cq). Completions that are already
-// queued do not count, so poll after arming. [CQ.Wait] needs none of this.
+// queued do not count, so poll after arming. It never waits, and needs
+// [CQConfig].Channel. [CQ.Wait] needs none of this.
 func (cq *CQ) Arm() error { return cq.arm(armedForAll) }
 
 // ArmSolicited is [CQ.Arm] for the next failure, or the next receive of a message
 // that was sent with [Solicited]. A [CQ.Wait] that parks widens it to any completion.
 func (cq *CQ) ArmSolicited() error { return cq.arm(armedForSolicited) }
 
-func (cq *CQ) arm(level uint32) error {
+func (cq *CQ) arm(level arming) error {
 	if cq.config.Channel == nil {
 		return opError("arm", invalid("the CQ was made with no Channel"))
 	}
@@ -125,13 +129,13 @@ func (cq *CQ) arm(level uint32) error {
 
 // armLocked skips the device while an arming stands. If that one has fired, its
 // event is still to be read, and will wake the caller.
-func (cq *CQ) armLocked(level uint32) error {
-	if cq.err != nil || cq.armed.Load() >= level {
+func (cq *CQ) armLocked(level arming) error {
+	if cq.err != nil || cq.armed >= level {
 		return cq.err
 	}
 	err := cq.driver.Arm(level == armedForSolicited)
 	if err == nil {
-		cq.armed.Store(level)
+		cq.armed = level
 	}
 	return err
 }
@@ -142,7 +146,8 @@ func (cq *CQ) eventRead() {
 	if cq.err == nil {
 		cq.driver.EventRead()
 	}
-	cq.armed.Store(notArmed)
+	cq.armed = notArmed
+	cq.events.Add(1)
 	wanted := cq.wanted
 	cq.wanted = false
 	cq.mu.Unlock()

@@ -184,6 +184,15 @@ func TestTwoHostsDoctorAndTests(t *testing.T) {
 		f, failed := examine(t, nil, address)
 		assert.False(t, failed, f)
 	}
+
+	shell(t, "ip link set eth0 mtu 4200; nft insert rule inet filter input udp dport 4791 ip length gt 1500 drop")
+	f, _ := examine(t, nil, expectSilence+address)
+	assert.Equal(t, "path mtu", f.Name)
+	assert.Contains(t, f.Detail, "full packets do not")
+
+	// Of the data, only what is in the class gets through. The handshake's opcode is 100.
+	shell(t, "nft flush chain inet filter input; nft add rule inet filter input udp dport 4791 @th,64,8 != 100 ip dscp != 26 drop")
+	assert.Contains(t, succeed(t, "lat -k stream,send -n 5 -tclass 104 "+address), "tclass 104")
 	h.Meet("done")
 }
 

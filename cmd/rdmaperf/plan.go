@@ -61,6 +61,7 @@ func (p *plan) checkUsed(f *flags, specs []workload.Spec) error {
 	}{
 		{"wait", func(s workload.Spec) bool { return s.Wait == asked.Wait }},
 		{"spin", func(s workload.Spec) bool { return s.Spin == asked.Spin }},
+		{"tclass", func(s workload.Spec) bool { return s.TrafficClass == asked.TrafficClass }},
 		{"workers", func(s workload.Spec) bool { return s.Workers == asked.Workers }},
 		{"min-window", func(s workload.Spec) bool { return s.MinWindow == asked.MinWindow }},
 		{"max-window", func(s workload.Spec) bool { return s.MaxWindow == asked.MaxWindow }},

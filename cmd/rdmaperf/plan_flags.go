@@ -32,6 +32,7 @@ func newPlan(f *flags, test workload.Test) *plan {
 	} else {
 		p.declareTraffic(f)
 	}
+	f.add("-tclass N", "the RDMA packets' traffic class, or type of service", number(&s.TrafficClass, 0, math.MaxUint8))
 	f.add("-repeat N", "run each test N times, as benchstat needs", number(&p.repeat, 1, math.MaxInt32))
 
 	var modes []string

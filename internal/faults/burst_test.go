@@ -29,7 +29,7 @@ func TestABurstOfDialsWhileAcceptPauses(t *testing.T) {
 	var late time.Duration
 	_, err := fmt.Sscanf(line, "%d connected, and the last ended %d ns late", &connected, &late)
 	require.NoError(t, err)
-	assert.LessOrEqual(t, connected, backlog)
+	assert.Equal(t, backlog, connected)
 	assert.Less(t, late, atOnce)
 
 	const costOfOne = 32 << 10

@@ -4,6 +4,7 @@ package faults
 
 import (
 	"errors"
+	"io"
 	"math/rand/v2"
 	"net"
 	"syscall"
@@ -92,8 +93,12 @@ func TestBothEndsCloseAtOnce(t *testing.T) {
 		require.NoError(t, together(2, func(i int) error {
 			conn := [...]*transport.Conn{a, b}[i]
 			writer := start(func() error { _, err := writePieces(conn, 1, 8<<10, always); return err })
+			reader := start(func() error { _, err := io.Copy(io.Discard, conn); return err })
 			time.Sleep(rand.N(3 * time.Millisecond))
 			err := conn.Close()
+			if stopped := (<-reader).err; stopped != nil {
+				err = errors.Join(err, expect(stopped, net.ErrClosed))
+			}
 			if stopped := (<-writer).err; !errors.Is(stopped, syscall.EPIPE) {
 				err = errors.Join(err, expect(stopped, net.ErrClosed))
 			}

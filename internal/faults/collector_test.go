@@ -77,3 +77,15 @@ func TestAConnectionInUseIsNotCollected(t *testing.T) {
 	eventually(t, "it is collected", func() bool { runtime.GC(); return len(end) > 0 })
 	require.NoError(t, await(t, end))
 }
+
+func TestADroppedListenerFreesItsPort(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	dropped, err := transport.Listen("rdma", anyPort(t))
+	require.NoError(t, err)
+	address := dropped.Addr().String()
+	eventually(t, "the port is free", func() bool {
+		runtime.GC()
+		l, err := transport.Listen("rdma", address)
+		return err == nil && l.Close() == nil
+	})
+}

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/netverbs/netverbs/internal/control"
 	"github.com/netverbs/netverbs/internal/rdmatest"
 	"github.com/netverbs/netverbs/transport"
 	"github.com/netverbs/netverbs/verbs"
@@ -90,6 +91,27 @@ func TestAKilledPeerIsNoticedInTime(t *testing.T) {
 		peer.Kill()
 	}
 	t.Logf("noticed within %v of the signal", slowest)
+}
+
+func TestAKilledPeerIsNoticedWhileSlowCommandsRun(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	peer := startServer(t, transport.ListenConfig{})
+	var reads []<-chan outcome
+	for _, conn := range (order{Job: hold}).placeMany(t, form(12, 100), peer.address, unaided) {
+		reads = append(reads, start(func() error { return readByte(conn) }))
+	}
+	running, release := make(chan struct{}), make(chan struct{})
+	defer close(release)
+	for range control.MaxConcurrent {
+		go control.Do(func() { running <- struct{}{}; <-release })
+		<-running
+	}
+	killed := time.Now()
+	peer.Signal(syscall.SIGKILL)
+	for _, read := range reads {
+		require.ErrorIs(t, within(t, killBound, killed, read), syscall.ECONNRESET)
+	}
+	peer.Kill()
 }
 
 func TestAResetIsNeverAnEnd(t *testing.T) {

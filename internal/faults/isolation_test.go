@@ -86,9 +86,9 @@ func TestANewConnectionNeverSeesOldBytes(t *testing.T) {
 			require.Equal(t, make([]byte, size), got)
 		}
 		requireBlank(rawWindow)
-		p.send(0, encode(ask{kindAsk, grown}))
+		require.Equal(t, verbs.StatusSuccess, p.send(0, encode(ask{kindAsk, grown})))
 		require.EqualValues(t, grown, decode[offer](t, p.receiveControl(kindOffer)).Size)
-		p.send(0, []byte{kindSwitch})
+		require.Equal(t, verbs.StatusSuccess, p.send(0, []byte{kindSwitch}))
 		requireBlank(grown)
 		abort(conn)
 	}

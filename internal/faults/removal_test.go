@@ -24,6 +24,8 @@ func TestTheDeviceIsRemovedUnderTraffic(t *testing.T) {
 	address := netip.AddrPortFrom(rdmatest.Addr(t), netip.MustParseAddrPort(wildcard.address()).Port()).String()
 	for range form(1, 8) {
 		bound := listen(t, transport.ListenConfig{})
+		both := listen(t, transport.ListenConfig{Options: transport.Options{Fallback: true}}).(*transport.Listener)
+		require.NoError(t, both.FallbackReason())
 		conns := order{Job: echo}.placeMany(t, 3, address, transport.Options{})
 		lender := order{Job: lend, Size: 64 << 10}.placeOne(t, address, transport.Options{})
 		transfer, err := borrow(lender)
@@ -42,8 +44,10 @@ func TestTheDeviceIsRemovedUnderTraffic(t *testing.T) {
 		eventually(t, "traffic flows", func() bool { return conns[1].Stats().BytesRead > 0 && lender.Stats().RemoteBytesRead > 0 })
 
 		// It finishes with no Close from us, and without a call on conns[2].
+		began := time.Now()
 		rdmatest.Run(t, "rdma", "link", "delete", name)
 		removed := time.Now()
+		require.Less(t, removed.Sub(began), lingerBound)
 		rdmatest.Run(t, "rdma", "link", "add", name, "type", "rxe", "netdev", iface)
 		require.ErrorIs(t, within(t, atOnce, removed, accepter), verbs.ErrDeviceRemoved)
 		for _, call := range append(calls, start(func() error { return readByte(conns[2]) })) {
@@ -52,6 +56,7 @@ func TestTheDeviceIsRemovedUnderTraffic(t *testing.T) {
 				require.ErrorIs(t, err, verbs.ErrDeviceRemoved)
 			}
 		}
+		eventually(t, "the fallback knows", func() bool { return errors.Is(both.FallbackReason(), verbs.ErrDeviceRemoved) })
 		awaitDevice(t)
 		require.NoError(t, visit(t.Context(), address))
 	}

@@ -6,7 +6,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/netip"
+	"os"
 	"syscall"
 	"testing"
 
@@ -38,5 +40,32 @@ func TestAProgramDropsRoot(t *testing.T) {
 	child := daemonRole.Start(t, netip.AddrPortFrom(rdmatest.Addr(t), 80).String(), s.address())
 	require.NoError(t, visit(t.Context(), child.ReadLine()))
 	child.CloseInput()
+	require.NoError(t, child.Wait())
+}
+
+// lockedOutRole listens, and then becomes a user who may not open the connection manager.
+var lockedOutRole = rdmatest.NewRole("locked out", func(args []string) error {
+	l, err := transport.Listen("rdma", args[0])
+	if err != nil {
+		return err
+	}
+	if err := syscall.Setuid(nobody); err != nil {
+		return err
+	}
+	fmt.Println(l.Addr())
+	_, err = l.Accept()
+	return errors.Join(expect(err, fs.ErrPermission), l.Close(), awaitNothingHeld())
+})
+
+func TestAcceptSaysThatTheProgramHasLockedItselfOut(t *testing.T) {
+	rdmatest.CheckLeaks(t)
+	rdmatest.RequireGuest(t)
+	const node = "/dev/infiniband/rdma_cm"
+	before, err := os.Stat(node)
+	require.NoError(t, err)
+	require.NoError(t, os.Chmod(node, 0o600))
+	defer func() { require.NoError(t, os.Chmod(node, before.Mode())) }()
+	child := lockedOutRole.Start(t, anyPort(t))
+	require.Error(t, visit(t.Context(), child.ReadLine()))
 	require.NoError(t, child.Wait())
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/netverbs/netverbs/internal/rdmatest"
 	"github.com/netverbs/netverbs/transport"
+	"github.com/netverbs/netverbs/verbs"
 )
 
 // An order opens a connection to a service, and says what that is to do.
@@ -91,7 +92,10 @@ func (s *service) stop() error {
 // handle reports a failure by a reset, which the client does not expect.
 func (s *service) handle(conn *transport.Conn) {
 	defer context.AfterFunc(s.ctx, func() { abort(conn) })()
-	if s.obey(conn) != nil {
+	if err := s.obey(conn); err != nil {
+		if errors.Is(err, verbs.ErrOverrun) {
+			panic(err) // no client would find this
+		}
 		abort(conn)
 	}
 	_ = conn.Close() // the client finds what is missing

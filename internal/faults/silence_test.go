@@ -99,6 +99,25 @@ func TestTwoHostsCloseIntoABlackHole(t *testing.T) {
 	s.meet()
 }
 
+func TestTwoHostsAConnectionDroppedIntoABlackHoleBlocksNoCleanup(t *testing.T) {
+	s := newSite(t, transport.ListenConfig{})
+	conn, err := order{Job: echo}.place(t.Context(), s.peer, transport.Options{})
+	require.NoError(t, err)
+	s.meet()
+	s.cut()
+	s.meet()
+	_, err = conn.Write([]byte{1}) // its last use, after which a Close would linger
+	require.NoError(t, err)
+	for range 3 {
+		cleanup := collect()
+		require.NoError(t, within(t, atOnce, time.Now(), cleanup))
+	}
+	s.meet()
+	s.mend()
+	eventually(t, "both ends are freed", func() bool { return transport.TotalStats().Open == 0 })
+	s.meet()
+}
+
 func cpuTime(t *testing.T) time.Duration {
 	var usage syscall.Rusage
 	require.NoError(t, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))

@@ -59,7 +59,8 @@ func readCount(conn io.Reader, want int64) error {
 // writePieces writes payload in random pieces of up to largest bytes, while more says so.
 func writePieces(conn io.Writer, payload rdmatest.Payload, largest int, more func(written int64) bool) (written int64, err error) {
 	buffer := make([]byte, largest)
-	for n := 0; err == nil && more(written); written += int64(n) {
+	var n int
+	for ; err == nil && more(written); written += int64(n) {
 		piece := buffer[:1+rand.N(largest)]
 		_, _ = payload.ReadAt(piece, written)
 		n, err = conn.Write(piece)

@@ -1,6 +1,9 @@
 package uverbs
 
-import "github.com/netverbs/netverbs/internal/abi"
+import (
+	"github.com/netverbs/netverbs/internal/abi"
+	"github.com/netverbs/netverbs/internal/control"
+)
 
 // QPParams describes a queue pair.
 type QPParams struct {
@@ -38,8 +41,13 @@ func (f *File) CreateQP(params QPParams, p Private) (qp QP, err error) {
 }
 
 // ModifyQP sets the attributes that req's mask names.
-func (f *File) ModifyQP(req *abi.ModifyQP) error {
-	return f.legacy(abi.IB_USER_VERBS_CMD_MODIFY_QP, abi.Bytes(req), nil).Run()
+func (f *File) ModifyQP(req *abi.ModifyQP) (err error) {
+	c := f.legacy(abi.IB_USER_VERBS_CMD_MODIFY_QP, abi.Bytes(req), nil)
+	if req.QPState != abi.IB_QPS_ERR {
+		return c.Run()
+	}
+	control.DoUrgently(func() { err = c.RunNow() })
+	return err
 }
 
 // QueryQP returns all of a queue pair's attributes.

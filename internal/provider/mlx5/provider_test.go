@@ -45,7 +45,7 @@ func newLoop(t *testing.T, config mlx5sim.Config, sizes verbs.QPConfig) *loop {
 	l.qp, err = pd.NewQP(sizes)
 	require.NoError(t, err)
 	require.NoError(t, errors.Join(
-		l.qp.Modify(verbs.ToInit{Access: verbs.AccessRemoteWrite}),
+		l.qp.Modify(verbs.ToInit{Access: verbs.AccessRemoteWrite | verbs.AccessRemoteAtomic}),
 		l.qp.Modify(verbs.ToRTR{Path: verbs.Path{DestLID: mlx5sim.LID}, RemoteQP: l.qp.Number()}),
 		l.qp.Modify(verbs.ToRTS{})))
 	return l
@@ -157,9 +157,15 @@ func TestRemoval(t *testing.T) {
 	l := newLoop(t, mlx5sim.Config{}, verbs.QPConfig{})
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
+	_, err := l.qp.PD().Alloc(1, 0)
+	require.NoError(t, err)
+	polled, err := l.device.NewCQ(verbs.CQConfig{Mode: verbs.PollOnly})
+	require.NoError(t, err)
 	time.AfterFunc(time.Millisecond, l.card.Remove)
-	_, err := l.cq.Wait(ctx, make([]verbs.Completion, 1))
-	require.ErrorIs(t, err, verbs.ErrDeviceRemoved)
+	for _, cq := range []*verbs.CQ{l.cq, polled} {
+		_, err = cq.Wait(ctx, make([]verbs.Completion, 1))
+		require.ErrorIs(t, err, verbs.ErrDeviceRemoved)
+	}
 	_, err = l.qp.PostSend(emptyWrite)
 	require.NoError(t, err, "the rings and the doorbell page are still mapped")
 	require.ErrorIs(t, l.qp.Modify(verbs.ToError{}), syscall.EIO)

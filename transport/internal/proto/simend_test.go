@@ -4,13 +4,14 @@ import (
 	"bytes"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 )
 
 // noise is what every stream carries, each from an offset of its own.
 var noise = func() []byte {
 	b := make([]byte, noisePeriod)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(b)
-	return append(b, b...)
+	return slices.Concat(b, b)
 }()
 
 const noisePeriod = 1<<20 + 7

@@ -105,7 +105,7 @@ func TestJSONFields(t *testing.T) {
 	r.RoundTrip, r.Op, r.Interrupted, r.Error, r.Client.Verified, r.Client.Shared = r.Setup.Dial, "SEND", true, "text", 1, true
 	r.Settings = workload.Settings{
 		Parallel: 1, Idle: 2, Bidirectional: true, Verify: true, Wait: "spin", Spin: 3, Workers: 4, MinWindow: 5, MaxWindow: 6,
-		KeepAlive: 7, Depth: 8, RecvDepth: 9, ReadDepth: 10, SignalEvery: 11, PostList: 12, Inline: 13,
+		KeepAlive: 7, Depth: 8, RecvDepth: 9, ReadDepth: 10, SignalEvery: 11, PostList: 12, Inline: 13, TrafficClass: 14,
 	}
 	var lines, indented bytes.Buffer
 	NewResults(&lines, JSON, false).Add(r)

@@ -42,7 +42,7 @@ func (q *queuePairs) nextID(ctx context.Context, source netip.Addr, remote netip
 			return nil, err
 		}
 	}
-	return q.channel.Resolve(ctx, remote, cm.Config{Source: netip.AddrPortFrom(source, 0)})
+	return q.channel.Resolve(ctx, remote, cm.Config{Source: netip.AddrPortFrom(source, 0), TrafficClass: uint8(q.end.spec.TrafficClass)})
 }
 
 func (q *queuePairs) open(ctx context.Context, source netip.Addr, remote netip.AddrPort, index int) (lane, error) {

@@ -63,6 +63,8 @@ type Settings struct {
 	Bidirectional bool `json:"bidirectional,omitempty"`
 	Verify        bool `json:"verify,omitempty"`
 
+	TrafficClass int `json:"traffic_class,omitempty"`
+
 	Wait string        `json:"wait,omitempty"`
 	Spin time.Duration `json:"spin_ns,omitempty"`
 
@@ -118,7 +120,7 @@ func (s Spec) WithDefaults() Spec {
 	s.Parallel = cmp.Or(s.Parallel, 1)
 	s.Wait = cmp.Or(s.Wait, verbs.Park.String())
 	if mode, _ := s.waitMode(); s.Kind == TCP {
-		s.Wait, s.Spin = "", 0
+		s.Wait, s.Spin, s.TrafficClass = "", 0, 0
 	} else {
 		s.Spin = cmp.Or(s.Spin, mode.DefaultSpin())
 	}

@@ -13,7 +13,7 @@ func (e *End) streamOptions() transport.Options {
 	mode, _ := s.waitMode()
 	return transport.Options{
 		Mode: mode, Spin: s.Spin, Workers: s.Workers, MinWindow: s.MinWindow, MaxWindow: s.MaxWindow,
-		KeepAlive: s.KeepAlive, MaxPinned: e.budget,
+		KeepAlive: s.KeepAlive, MaxPinned: e.budget, TrafficClass: uint8(s.TrafficClass),
 	}
 }
 
@@ -29,6 +29,7 @@ func streamSettings(conn net.Conn, s Settings) Settings {
 	if stream, ok := conn.(*transport.Conn); ok {
 		o := stream.Options()
 		s.Spin, s.Workers, s.MinWindow, s.MaxWindow, s.KeepAlive = o.Spin, o.Workers, o.MinWindow, o.MaxWindow, o.KeepAlive
+		s.TrafficClass = int(o.TrafficClass)
 	}
 	return s
 }

@@ -2,6 +2,7 @@ package workload
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -32,8 +33,8 @@ func (s Spec) Validate() error {
 		return fmt.Errorf("-wait %q is unknown", s.Wait)
 	case s.MaxWindow > 0 && s.MinWindow > s.MaxWindow:
 		return fmt.Errorf("-min-window %d is over -max-window %d", s.MinWindow, s.MaxWindow)
-	case s.KeepAlive > 0 && s.KeepAlive < time.Millisecond:
-		return fmt.Errorf("-keepalive %v is under 1ms", s.KeepAlive)
+	case s.KeepAlive > 0 && s.KeepAlive < 10*time.Millisecond:
+		return fmt.Errorf("-keepalive %v is under 10ms", s.KeepAlive)
 	case s.Bidirectional && s.Test != Bandwidth:
 		return fmt.Errorf("-bidirectional does not apply to %s", s.Test)
 	case s.Size == 0 && s.Test != Connections:
@@ -56,7 +57,7 @@ func (s Spec) Validate() error {
 		{"size", s.Size, MaxSize}, {"parallel", s.Parallel, MaxParallel}, {"idle", s.Idle, MaxConnections},
 		{"workers", s.Workers, MaxWorkers}, {"min-window", s.MinWindow, LargestWindow}, {"max-window", s.MaxWindow, LargestWindow},
 		{"depth", s.Depth, MaxDepth}, {"recv-depth", s.RecvDepth, MaxDepth}, {"read-depth", s.ReadDepth, MaxReadDepth}, {"inline", s.Inline, MaxInline},
-		{"signal-every", s.SignalEvery, MaxDepth}, {"post-list", s.PostList, MaxDepth},
+		{"signal-every", s.SignalEvery, MaxDepth}, {"post-list", s.PostList, MaxDepth}, {"tclass", s.TrafficClass, math.MaxUint8},
 	} {
 		if r.value < 0 || r.value > r.most {
 			return fmt.Errorf("-%s is %d, outside 0 to %d", r.flag, r.value, r.most)

@@ -33,6 +33,7 @@ type Config struct {
 	Mode       Mode
 	InfiniBand bool
 	NoAtomics  bool
+	ReusesKeys bool // a region gets the key that was freed last, as from the kernel's cache
 
 	StaticUARs  bool   // the kernel is too old for dynamic doorbell pages
 	CQEVersion0 bool   // the card is too old for user indexes
@@ -68,10 +69,11 @@ type Card struct {
 	newest  Identity
 	objects int
 
-	regions map[uint32]*region
-	cqs     map[uint32]*cq
-	qps     map[uint32]*qp
-	busy    []*qp // with sends to do, or receives to flush
+	regions   map[uint32]*region
+	freedKeys []uint32
+	cqs       map[uint32]*cq
+	qps       map[uint32]*qp
+	busy      []*qp // with sends to do, or receives to flush
 
 	notReady   int
 	failNext   bool
@@ -126,14 +128,15 @@ func (c *Card) Open(sys.Device) (sys.Node, error) {
 	return watchedFile{f}, nil
 }
 
-// Remove does what unbinding the driver does: the card stops, its event
-// descriptors end, and every command fails with EIO.
+// Remove does what unbinding the driver does: the card stops, its completion
+// channels end, its last event is the fatal one, and all but deregistering fails with EIO.
 func (c *Card) Remove() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.removed = true
 	for _, f := range c.files {
 		f.dropAll()
+		f.async.post(abi.Bytes(&abi.AsyncEventDesc{EventType: eventDeviceFatal}))
 	}
 	c.objects = 0
 }

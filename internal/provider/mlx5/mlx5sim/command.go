@@ -64,7 +64,9 @@ func (f *file) execute(c *Command) error {
 	if !known {
 		return unix.EPROTONOSUPPORT
 	}
-	if f.card.removed {
+	if f.card.removed && c.Object == abi.UVERBS_OBJECT_MR && c.Method == abi.UVERBS_METHOD_MR_DESTROY {
+		return nil
+	} else if f.card.removed {
 		return unix.EIO
 	}
 	for i := range c.Attrs {

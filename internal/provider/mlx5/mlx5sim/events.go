@@ -13,6 +13,7 @@ const (
 	eventCQError        = 0
 	eventQPRequestError = 2
 	eventQPAccessError  = 3
+	eventDeviceFatal    = 8
 	eventSRQLimit       = 15
 	eventQPLastReceive  = 16
 )

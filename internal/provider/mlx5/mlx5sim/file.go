@@ -93,7 +93,6 @@ func (f *file) dropAll() {
 			f.drop(o)
 		}
 	}
-	f.async.close()
 	for _, channel := range f.channels {
 		channel.close()
 	}
@@ -138,6 +137,7 @@ func (f *file) Close() error {
 	defer f.card.mu.Unlock()
 	f.card.takeStores()
 	f.dropAll()
+	f.async.close()
 	f.card.files = slices.DeleteFunc(f.card.files, func(other *file) bool { return other == f })
 	return nil
 }

@@ -89,6 +89,8 @@ func (q *qp) checkModify(req *abi.ModifyQP) error {
 		return unix.EINVAL
 	case has(abi.IB_QP_MAX_QP_RD_ATOMIC) && req.MaxRdAtomic > maxReadDepth, has(abi.IB_QP_MAX_DEST_RD_ATOMIC) && req.MaxDestRdAtomic > maxReadDepth:
 		return unix.EINVAL
+	case q.card.config.NoAtomics && req.MaxDestRdAtomic != 0 && q.attrs.QPAccessFlags&remoteAtomic != 0:
+		return unix.EOPNOTSUPP
 	case has(abi.IB_QP_AV):
 		return q.card.checkPath(&req.Dest)
 	}

@@ -37,8 +37,11 @@ func (f *file) register(_ *Command, req *abi.RegMR, resp *abi.RegMRResp) error {
 	}
 	o := f.add(&object{kind: abi.UVERBS_OBJECT_MR, parents: []*object{pd}})
 	key := o.Number
+	if freed := f.card.freedKeys; len(freed) > 0 && f.card.config.ReusesKeys {
+		key, f.card.freedKeys = freed[len(freed)-1], freed[:len(freed)-1]
+	}
 	f.card.regions[key] = &region{pd, memoryAt(req.Start, req.Length), req.HcaVa, req.AccessFlags}
-	o.forget = func() { delete(f.card.regions, key) }
+	o.forget = func() { delete(f.card.regions, key); f.card.freedKeys = append(f.card.freedKeys, key) }
 	*resp = abi.RegMRResp{MRHandle: o.Handle, Lkey: key, Rkey: key}
 	return nil
 }
