@@ -18,6 +18,7 @@ import (
 
 // Each round races a Wait against one cause of waking, and inherits the last round's stale kick.
 func TestNoWakeUpIsLost(t *testing.T) {
+	rdmatest.CheckLeaks(t)
 	for _, procs := range []int{1, 2, 8} {
 		t.Run(fmt.Sprint("GOMAXPROCS=", procs), func(t *testing.T) {
 			defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(procs))
@@ -47,6 +48,7 @@ func TestNoWakeUpIsLost(t *testing.T) {
 }
 
 func TestWaitersHoldNoThreads(t *testing.T) {
+	rdmatest.CheckLeaks(t)
 	const waiters = 300
 	before := rdmatest.Threads()
 	parked := map[*pipe]<-chan error{}
@@ -62,6 +64,7 @@ func TestWaitersHoldNoThreads(t *testing.T) {
 }
 
 func TestWaitAndInterruptAllocateNothing(t *testing.T) {
+	rdmatest.CheckLeaks(t)
 	p := newPipe(t)
 	parks := 0
 	parkOnce := func(fd uintptr) bool {

@@ -18,6 +18,7 @@ import (
 )
 
 func TestWaitParksUntilReadable(t *testing.T) {
+	rdmatest.CheckLeaks(t)
 	p := newPipe(t)
 	result := p.park(t, t.Context())
 	assert.Empty(t, result)
@@ -26,6 +27,7 @@ func TestWaitParksUntilReadable(t *testing.T) {
 }
 
 func TestOneEdgeServesManyWaits(t *testing.T) {
+	rdmatest.CheckLeaks(t)
 	p := newPipe(t)
 	_, err := unix.Write(p.writeEnd, make([]byte, 10))
 	require.NoError(t, err)
@@ -35,6 +37,7 @@ func TestOneEdgeServesManyWaits(t *testing.T) {
 }
 
 func TestEdgeBetweenTheReadAndTheParkIsKept(t *testing.T) {
+	rdmatest.CheckLeaks(t)
 	p := newPipe(t)
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
@@ -49,6 +52,7 @@ func TestEdgeBetweenTheReadAndTheParkIsKept(t *testing.T) {
 }
 
 func TestContextEndsTheParkedAndTheQueued(t *testing.T) {
+	rdmatest.CheckLeaks(t)
 	p := newPipe(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	parked := p.park(t, ctx)
@@ -67,6 +71,7 @@ func TestContextEndsTheParkedAndTheQueued(t *testing.T) {
 }
 
 func TestEndedContextReadsNothing(t *testing.T) {
+	rdmatest.CheckLeaks(t)
 	p := newPipe(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -76,6 +81,7 @@ func TestEndedContextReadsNothing(t *testing.T) {
 }
 
 func TestInterruptEndsOneWait(t *testing.T) {
+	rdmatest.CheckLeaks(t)
 	p := newPipe(t)
 	parked := p.park(t, t.Context())
 	p.Interrupt()
@@ -90,6 +96,7 @@ func TestInterruptEndsOneWait(t *testing.T) {
 }
 
 func TestCloseWakesEveryWaiter(t *testing.T) {
+	rdmatest.CheckLeaks(t)
 	p := newPipe(t)
 	results := []<-chan error{p.park(t, t.Context()), p.start(t.Context()), p.start(context.Background())}
 	require.NoError(t, p.Close())
@@ -103,6 +110,7 @@ func TestCloseWakesEveryWaiter(t *testing.T) {
 }
 
 func TestControlWorksBesideAWaitAndHoldsOffClose(t *testing.T) {
+	rdmatest.CheckLeaks(t)
 	p := newPipe(t)
 	parked := p.park(t, t.Context())
 	closed := make(chan error, 1)

@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/netverbs/netverbs/internal/rdmatest"
 	"github.com/netverbs/netverbs/netpoll"
 )
 
@@ -28,7 +27,6 @@ type pipe struct {
 
 func newPipe(t *testing.T) *pipe {
 	t.Helper()
-	rdmatest.CheckLeaks(t)
 	var ends [2]int
 	require.NoError(t, unix.Pipe2(ends[:], unix.O_CLOEXEC))
 	fd, err := netpoll.New(ends[0], "pipe")

@@ -54,8 +54,8 @@ type Options struct {
 	Fallback bool
 }
 
-// ResetOnClose, as [Options].Linger, makes Close drop unsent bytes and reset the
-// connection, as a linger of zero does with TCP.
+// ResetOnClose is the [Options].Linger that makes Close drop unsent bytes and reset
+// the connection, as a linger of zero does with TCP.
 const ResetOnClose time.Duration = math.MinInt64
 
 const (

@@ -233,8 +233,10 @@ func TestEmptyRootAsOrdinaryUser(t *testing.T) {
 
 	cmd := exec.Command("prlimit", "--memlock=8388608", "chroot", fmt.Sprintf("--userspec=%d:%d", nobody, nobody), root,
 		"/rdmaperf", "lat", "-k", "stream,send", "-n", "10", "-format", "json")
-	out, err := cmd.CombinedOutput()
-	require.NoError(t, err, string(out))
+	var complaints strings.Builder // the race detector misses /proc
+	cmd.Stderr = &complaints
+	out, err := cmd.Output()
+	require.NoError(t, err, complaints.String())
 	results := decodeLines[session.Result](t, string(out))
 	require.Len(t, results, 2)
 	for _, r := range results {

@@ -29,6 +29,10 @@ func newSite(t *testing.T, config transport.ListenConfig) *site {
 	s := &site{Host: rdmatest.TwoHosts(t), t: t}
 	rdmatest.CheckLeaks(t)
 	s.peer = netip.AddrPortFrom(s.Peer, servicePort).String()
+	// Linux 6.12 fails a queue pair whose packet the interface refuses, as it does while its
+	// queueing discipline is replaced or full. So netem is there from the start, with room.
+	s.netem("add", "")
+	t.Cleanup(func() { rdmatest.Run(t, "tc", "qdisc", "del", "dev", rdmatest.Interface(t), "root") })
 	serve(t, ":"+strconv.Itoa(servicePort), config)
 	rdmatest.Run(t, "nft", `add table inet hole; add set inet hole ports { type inet_service; flags timeout; };
 		add chain inet hole in { type filter hook input priority 0; }; add rule inet hole in udp dport @ports drop`)
@@ -55,9 +59,12 @@ func (s *site) mend() { rdmatest.Run(s.t, "nft", "flush set inet hole ports") }
 
 // impair passes what this host sends through netem, until undo.
 func (s *site) impair(how string) (undo func()) {
-	device := rdmatest.Interface(s.t)
-	rdmatest.Run(s.t, "tc", strings.Fields("qdisc add dev "+device+" root netem "+how)...)
-	return func() { rdmatest.Run(s.t, "tc", "qdisc", "del", "dev", device, "root") }
+	s.netem("change", how)
+	return func() { s.netem("change", "") }
+}
+
+func (s *site) netem(verb, how string) {
+	rdmatest.Run(s.t, "tc", strings.Fields("qdisc "+verb+" dev "+rdmatest.Interface(s.t)+" root netem limit 1000000 "+how)...)
 }
 
 func (s *site) flushNeighbours() {
