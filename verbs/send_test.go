@@ -4,6 +4,7 @@ package verbs_test
 
 import (
 	"encoding/binary"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -206,4 +207,31 @@ func TestFullQueuesTakeWhatWasGranted(t *testing.T) {
 	y.recv(1)
 	x.received()
 	x.send(verbs.SendRequest{})
+}
+
+// Soft-RoCE rings no doorbell while the kernel has earlier requests to start. Each
+// burst races that, and in some the queue pair fails meanwhile.
+func TestNoRequestOfABurstIsLeftBehind(t *testing.T) {
+	b := newBed(t)
+	for range 10 {
+		x, y := b.newPair(verbs.QPConfig{})
+		write := verbs.SendRequest{Op: verbs.OpWrite, Flags: verbs.Signaled, Local: x.at(0, 8), Remote: y.mr.Remote()}
+		const bursts = 30
+		for burst := range bursts {
+			size := 1 + rand.N(12)
+			for i := range size {
+				request := write
+				if burst == bursts-1 && i == 0 {
+					request.Remote.Key++
+				}
+				request.ID = uint64(i)
+				must(x.PostSend(request))
+			}
+			for i := range size {
+				c := b.next(x.cq)
+				require.EqualValues(t, i, c.ID)
+				require.Equal(t, burst == bursts-1, c.Err() != nil, c.Status)
+			}
+		}
+	}
 }

@@ -203,12 +203,12 @@ func heldProgram(t *testing.T, args string) *rdmatest.Process {
 	return p
 }
 
-// On rxe each doorbell is a command, so the trace also shows that lists are posted whole.
+// On rxe a post to an empty queue is a command, so the trace also shows that lists are posted whole.
 func TestTraceCountsAKnownWorkload(t *testing.T) {
 	rdmatest.CheckLeaks(t)
 	rdmatest.RequireGuest(t)
 	const messages, list = 120, 4
-	target := heldProgram(t, fmt.Sprintf("bw -k write -s 64 -n %d -l %d -Q %d -q 2 -warmup 0 -wait poll", messages, list, list))
+	target := heldProgram(t, fmt.Sprintf("bw -k write -s 64 -n %d -l %[2]d -Q %[2]d -t %[2]d -q 2 -warmup 0 -wait poll", messages, list))
 	tracer := program.Start(t, "trace", "-pid", strconv.Itoa(target.PID()), "-interval", "200ms", "-format", "json")
 	tracer.WaitFor(`"total":false`)
 	target.WriteLine("")

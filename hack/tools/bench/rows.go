@@ -27,10 +27,14 @@ func rows() []row {
 		bulk        = "bw -s 64k"
 	)
 	raw := func(kind string, size, signalEvery, count int) row {
+		noInline := " -I 0"
+		if kind == "read" {
+			noInline = "" // perftest refuses the flag
+		}
 		return row{
 			name: fmt.Sprintf("verbs/%s/%d", kind, size), clock: wall, peer: "ib_" + kind + "_bw", isRate: true, bound: 0.97,
 			ours: perMessage(fmt.Sprintf("bw -k %s -wait poll -s %d -t 128 -Q %d -l 1 -I 0", kind, size, signalEvery), count),
-			its:  perftestRate(fmt.Sprintf("ib_%s_bw -s %d -t 128 -Q %d -I 0", kind, size, signalEvery), count),
+			its:  perftestRate(fmt.Sprintf("ib_%s_bw -s %d -t 128 -Q %d%s", kind, size, signalEvery, noInline), count),
 		}
 	}
 	return []row{

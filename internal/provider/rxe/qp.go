@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/netverbs/netverbs/internal/abi"
 	"github.com/netverbs/netverbs/internal/provider"
@@ -29,6 +30,7 @@ type qp struct {
 	doorbell *uverbs.Command
 	work     uint64 // put since the last doorbell
 	heavy    bool   // a batch over quickWork may still be in the ring
+	unrung   bool   // the last doorbell failed
 }
 
 func (c *context) CreateQP(params provider.QPParams) (provider.QP, error) {
@@ -111,14 +113,34 @@ func (q *qp) PutSend(s *provider.Send) error {
 	return nil
 }
 
-func (q *qp) RingSend() error {
-	q.sends.publish()
+func (q *qp) RingSend() (err error) {
+	earlier := atomic.SwapUint32(&q.sends.header.ProducerIndex, q.sends.next)
 	q.heavy = q.heavy || q.work > quickWork
 	q.work = 0
-	if q.heavy && q.context.sendsInDoorbell {
-		return q.doorbell.RunNow()
+	switch {
+	case !q.context.sendsInDoorbell && !q.unrung && q.workerIsBehind(earlier):
+	case q.heavy && q.context.sendsInDoorbell:
+		err = q.doorbell.RunNow()
+	default:
+		err = q.doorbell.RunQuick()
 	}
-	return q.doorbell.RunQuick()
+	q.unrung = err != nil
+	return err
+}
+
+// workerIsBehind reports whether the kernel's worker has yet to start the request
+// before the index. It then reads the ring again afterwards, and needs no doorbell.
+//
+// A flush leaves a request's state alone, and reads the ring with no barrier after
+// the last one that it takes. So two must be left, whose completion is the barrier.
+func (q *qp) workerIsBehind(index uint32) bool {
+	r := &q.sends
+	last, _ := slotAt[abi.RxeSendWQE](r, (index-1)&r.mask)
+	if atomic.LoadUint32(&last.State) != 0 {
+		return false
+	}
+	added := (r.next - index) & r.mask
+	return r.queued() >= added+2
 }
 
 func (q *qp) Reset() {

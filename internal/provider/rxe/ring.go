@@ -14,7 +14,7 @@ import (
 // slots, of which one stays empty. Each side writes one index, after the
 // slots that it covers, and reads the other's before touching a slot.
 //
-// All casts of mapped memory in this package go through mapRing and slot.
+// All casts of mapped memory in this package go through mapRing and slotAt.
 type ring struct {
 	memory []byte
 	header *abi.RxeQueueBuf
@@ -44,8 +44,10 @@ func (r *ring) unmap(node sys.Node) (err error) {
 }
 
 // slot returns the slot at our index as a T, and the rest of it as bytes.
-func slot[T any](r *ring) (*T, []byte) {
-	start := headerSize + uintptr(r.next)<<(r.shift&31)
+func slot[T any](r *ring) (*T, []byte) { return slotAt[T](r, r.next) }
+
+func slotAt[T any](r *ring, index uint32) (*T, []byte) {
+	start := headerSize + uintptr(index)<<(r.shift&31)
 	bytes := r.memory[start : start+1<<(r.shift&31)]
 	entry := (*T)(unsafe.Pointer(&bytes[0]))
 	return entry, bytes[unsafe.Sizeof(*entry):]
