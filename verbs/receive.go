@@ -41,12 +41,17 @@ type receiveQueue struct {
 	mu       sync.Mutex
 	driver   provider.Receiver
 	pd       *PD
+	limit    int // of one request's segments
+	ids      [receiveBatch]uint64
 	segments []abi.SGE
 	refusal  error // why nothing may be posted
 }
 
+// receiveBatch is how many requests go to the provider in one call.
+const receiveBatch = 16
+
 func (q *receiveQueue) init(driver provider.Receiver, pd *PD, segments int) {
-	q.driver, q.pd, q.segments = driver, pd, make([]abi.SGE, segments)
+	q.driver, q.pd, q.limit, q.segments = driver, pd, segments, make([]abi.SGE, max(segments, receiveBatch))
 }
 
 func (q *receiveQueue) refuse(refusal error) {
@@ -57,21 +62,19 @@ func (q *receiveQueue) refuse(refusal error) {
 
 func (q *receiveQueue) post(requests []RecvRequest) (n int, err error) {
 	q.mu.Lock()
-	if err = q.refusal; err == nil {
-		for ; n < len(requests); n++ {
-			local, segments := requests[n].Local, q.segments[:1]
-			if isOneSegment(local) && local[0].fits(q.pd, AccessLocalWrite) {
-				local[0].encode(&segments[0])
-			} else if segments, _, err = encodeSegments(q.segments, local, q.pd, AccessLocalWrite); err != nil {
+	for err = q.refusal; n < len(requests) && err == nil; {
+		count, width := q.encodePlain(requests[n:]), 1
+		if count == 0 {
+			var list []abi.SGE
+			if list, _, err = encodeSegments(q.segments[:q.limit], requests[n].Local, q.pd, AccessLocalWrite); err != nil {
 				err = fmt.Errorf("request %d: %w", n, err)
 				break
 			}
-			if err = q.driver.PutRecv(requests[n].ID, segments); err != nil {
-				break
-			}
+			q.ids[0], count, width = requests[n].ID, 1, len(list)
 		}
-		if n > 0 {
-			q.driver.RingRecv()
+		posted := q.driver.PostRecv(q.ids[:count], q.segments, width)
+		if n += posted; posted < count {
+			err = ErrQueueFull
 		}
 	}
 	q.mu.Unlock()
@@ -79,4 +82,19 @@ func (q *receiveQueue) post(requests []RecvRequest) (n int, err error) {
 		return n, postError("post receive", err)
 	}
 	return n, nil
+}
+
+// encodePlain takes the leading requests that have one good segment, and returns how many.
+func (q *receiveQueue) encodePlain(requests []RecvRequest) int {
+	requests = requests[:min(len(requests), receiveBatch)]
+	segments := q.segments[:len(requests)]
+	for i := range requests {
+		r := &requests[i]
+		if !isOneSegment(r.Local) || !r.Local[0].fits(q.pd, AccessLocalWrite) {
+			return i
+		}
+		q.ids[i] = r.ID
+		r.Local[0].encode(&segments[i])
+	}
+	return len(requests)
 }

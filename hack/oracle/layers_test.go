@@ -2,6 +2,7 @@ package oracle
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/stretchr/testify/require"
 
@@ -59,11 +60,12 @@ func verbsCalls(c *contest) calls {
 
 func providerCalls(c *contest) calls {
 	qp, cq, cqNumber := openProvider(c)
-	size, segments, completions := c.size, []abi.SGE{{Length: 64}}, make([]provider.Completion, c.size)
+	size, segments, completions := c.size, slices.Repeat([]abi.SGE{{Length: 64}}, c.size), make([]provider.Completion, c.size)
+	ids := make([]uint64, size)
 	var send *provider.Send
 	if c.sends != nil {
 		r := &c.sends[0]
-		send = &provider.Send{Opcode: uint8(requestOpcodes[r.Op]), Flags: uint8(r.Flags), Segments: segments}
+		send = &provider.Send{Opcode: uint8(requestOpcodes[r.Op]), Flags: uint8(r.Flags), Segments: segments[:1]}
 		if r.Inline != nil {
 			send.Flags, send.Inline, send.Segments = send.Flags|abi.IB_SEND_INLINE, r.Inline, nil
 		}
@@ -78,11 +80,8 @@ func providerCalls(c *contest) calls {
 						err = qp.PutSend(send)
 					}
 					_ = qp.RingSend()
-				} else {
-					for i := 0; i < size && err == nil; i++ {
-						err = qp.PutRecv(0, segments)
-					}
-					qp.RingRecv()
+				} else if qp.PostRecv(ids, segments, 1) != size {
+					err = provider.ErrQueueFull
 				}
 				if err != nil {
 					c.t.Fatal(err)

@@ -84,11 +84,9 @@ type QP interface {
 
 // A Receiver is a queue of receives.
 type Receiver interface {
-	// PutRecv writes a request into the ring. It does not keep segments, none
-	// of which is empty.
-	PutRecv(id uint64, segments []abi.SGE) error
-	// RingRecv hands the device all that was put since the last call.
-	RingRecv()
+	// PostRecv hands the device a request for each id, while there is room, and
+	// returns how many. Each takes the next width segments, none of which is empty.
+	PostRecv(ids []uint64, segments []abi.SGE, width int) int
 }
 
 // An SRQ is a shared receive queue. Its Receiver methods run under one lock.

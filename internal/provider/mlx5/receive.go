@@ -1,12 +1,8 @@
 package mlx5
 
-import (
-	"github.com/netverbs/netverbs/internal/abi"
-	"github.com/netverbs/netverbs/internal/provider"
-)
+import "github.com/netverbs/netverbs/internal/abi"
 
-// A receiveQueue is a queue pair's own. Its requests complete in order. The zero
-// value is always full.
+// A receiveQueue is a queue pair's own. Its requests complete in order.
 type receiveQueue struct {
 	units     []unit
 	slotUnits int
@@ -15,22 +11,27 @@ type receiveQueue struct {
 	occupancy
 }
 
-func (q *receiveQueue) PutRecv(id uint64, segments []abi.SGE) error {
-	if q.isFull() {
-		return provider.ErrQueueFull
-	}
-	posted, ids, units := q.posted, q.ids, q.units
-	slot := int(posted) & (len(ids) - 1)
-	q.posted, ids[slot] = posted+1, id
-	if len(segments) == 1 && q.slotUnits == 1 {
-		units[slot].setSegment(&segments[0])
+func (q *receiveQueue) PostRecv(ids []uint64, segments []abi.SGE, width int) int {
+	ids = ids[:q.room(len(ids))]
+	posted, slotIDs, units := q.posted, q.ids, q.units
+	mask := len(slotIDs) - 1
+	if width == 1 && q.slotUnits == 1 {
+		for i, id := range ids {
+			slot := (int(posted) + i) & mask
+			slotIDs[slot] = id
+			units[slot].setSegment(&segments[i])
+		}
 	} else {
-		putScatterList(units[slot*q.slotUnits:][:q.slotUnits], segments)
+		for i, id := range ids {
+			slot := (int(posted) + i) & mask
+			slotIDs[slot] = id
+			putScatterList(units[slot*q.slotUnits:][:q.slotUnits], segments[i*width:][:width])
+		}
 	}
-	return nil
+	q.posted = posted + uint32(len(ids))
+	publishReceives(q.record, q.posted)
+	return len(ids)
 }
-
-func (q *receiveQueue) RingRecv() { publishReceives(q.record, q.posted) }
 
 // complete returns the ID of the oldest request.
 func (q *receiveQueue) complete() uint64 {

@@ -55,12 +55,13 @@ type occupancy struct {
 	polled  uint32   // polling's own copy, ahead of retired during a poll
 }
 
-func (o *occupancy) isFull() bool {
-	if o.posted != o.limit {
-		return false
+// room returns how many of the wanted requests fit.
+func (o *occupancy) room(wanted int) int {
+	if free := int(o.limit - o.posted); free >= wanted {
+		return wanted
 	}
 	o.limit = atomic.LoadUint32(&o.retired) + o.depth
-	return o.posted == o.limit
+	return min(wanted, int(o.limit-o.posted))
 }
 
 func (o *occupancy) retire() {

@@ -77,7 +77,7 @@ func (q *sendQueue) PutSend(s *provider.Send) error {
 	if op.units == 0 {
 		return errOperation
 	}
-	if q.isFull() {
+	if q.room(1) == 0 {
 		return provider.ErrQueueFull
 	}
 	index := int(q.counter) & (len(q.blocks) - 1)

@@ -57,18 +57,17 @@ func (q *srq) link(slot int) []byte { return abi.Bytes(&q.units[slot*q.slotUnits
 
 func (q *srq) Granted() uverbs.SRQ { return q.granted }
 
-func (q *srq) PutRecv(id uint64, segments []abi.SGE) error {
-	if q.isFull() {
-		return provider.ErrQueueFull
+func (q *srq) PostRecv(ids []uint64, segments []abi.SGE, width int) int {
+	ids = ids[:q.room(len(ids))]
+	for i, id := range ids {
+		slot := q.head
+		q.ids[slot], q.head = id, int(binary.BigEndian.Uint16(q.link(slot)))
+		putScatterList(q.units[slot*q.slotUnits:][1:q.slotUnits], segments[i*width:][:width])
 	}
-	slot := q.head
-	q.posted++
-	q.ids[slot], q.head = id, int(binary.BigEndian.Uint16(q.link(slot)))
-	putScatterList(q.units[slot*q.slotUnits:][1:q.slotUnits], segments)
-	return nil
+	q.posted += uint32(len(ids))
+	publishReceives(&q.memory.record[0], q.posted)
+	return len(ids)
 }
-
-func (q *srq) RingRecv() { publishReceives(&q.memory.record[0], q.posted) }
 
 // complete frees the slot that a completion names, and returns its request's
 // ID. It runs between beginCompleting and endCompleting.

@@ -14,10 +14,16 @@ type receiver struct {
 	depth    uint32
 }
 
-func (q *receiver) PutRecv(id uint64, segments []abi.SGE) error {
-	if q.receives.queued() >= q.depth {
-		return provider.ErrQueueFull
+func (q *receiver) PostRecv(ids []uint64, segments []abi.SGE, width int) int {
+	ids = ids[:min(len(ids), int(q.depth-min(q.depth, q.receives.queued())))]
+	for i, id := range ids {
+		q.put(id, segments[i*width:][:width])
 	}
+	q.receives.publish()
+	return len(ids)
+}
+
+func (q *receiver) put(id uint64, segments []abi.SGE) {
 	var length uint32
 	for i := range segments {
 		length += segments[i].Length
@@ -26,10 +32,7 @@ func (q *receiver) PutRecv(id uint64, segments []abi.SGE) error {
 	*wqe = abi.RxeRecvWQE{WRID: id, DMA: abi.RxeDMAInfo{Length: length, Resid: length, NumSGE: uint32(len(segments))}}
 	putSegments(list, segments)
 	q.receives.advance()
-	return nil
 }
-
-func (q *receiver) RingRecv() { q.receives.publish() }
 
 type srq struct {
 	receiver
