@@ -163,3 +163,26 @@ func TestTuneFails(t *testing.T) {
 	require.ErrorIs(t, b.acceptor(t, l).Accept(patient(t), cm.Params{}), syscall.ECONNABORTED)
 	require.ErrorIs(t, <-dialled, errTune)
 }
+
+func TestANeighbourChangeDoesNotEndAHandshake(t *testing.T) {
+	b := newBed(t)
+	rdmatest.RequireGuest(t)
+	l := b.listenHere(t, cm.Config{})
+	witness := b.dialler(t, l.Addr(), cm.Config{})
+	b.connect(t, witness, l, cm.Params{}, cm.Params{})
+	resolved, connecting := b.dialler(t, l.Addr(), cm.Config{}), b.dialler(t, l.Addr(), cm.Config{})
+	dialled := startConnect(t, connecting.ID, cm.Params{})
+	acceptor := b.acceptor(t, l)
+
+	addr, device := rdmatest.Addr(t).String(), rdmatest.Interface(t)
+	rdmatest.Run(t, "ip", "neigh", "replace", addr, "lladdr", "02:00:00:00:00:09", "dev", device)
+	rdmatest.Run(t, "ip", "neigh", "delete", addr, "dev", device)
+	event, err := witness.NextEvent(patient(t))
+	require.NoError(t, err)
+	require.Equal(t, cm.EventUnreachable, event.Type)
+
+	require.NoError(t, acceptor.Accept(patient(t), cm.Params{}))
+	require.NoError(t, <-dialled)
+	exchange(t, connecting, acceptor)
+	exchange(t, resolved, b.connect(t, resolved, l, cm.Params{}, cm.Params{}))
+}

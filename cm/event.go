@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/netverbs/netverbs/internal/abi"
 	"github.com/netverbs/netverbs/internal/ucma"
 )
 
@@ -80,8 +81,26 @@ func (id *ID) reportLocked(event Event) {
 	id.mu.broadcast()
 }
 
-// deliver takes any event in any state, and ignores those that make no sense.
 func (id *ID) deliver(event *ucma.Event) {
+	id.mu.Lock()
+	doubtful := event.Type == ucma.Unreachable && id.config.PortSpace == Connected && id.state != stateEstablished
+	id.mu.Unlock()
+	if !doubtful {
+		id.act(event)
+		return
+	}
+	// The kernel also says this when the peer's neighbour entry changes or is flushed,
+	// and goes on with the handshake. Once it has given up, it has no attributes.
+	failure := ucma.Event{Type: event.Type, Status: event.Status}
+	id.channel.chores.add(func() {
+		if _, err := id.kernel.QPAttr(abi.IB_QPS_INIT); err != nil {
+			id.act(&failure)
+		}
+	})
+}
+
+// act takes any event in any state, and ignores those that make no sense.
+func (id *ID) act(event *ucma.Event) {
 	id.mu.Lock()
 	defer id.mu.Unlock()
 	if id.closed {

@@ -49,7 +49,7 @@ func TestStrayEventsLeaveAConnectionAlone(t *testing.T) {
 func TestSilentPeerEndsAHandshake(t *testing.T) {
 	for _, state := range []state{stateConnecting, stateAccepting} {
 		id := new(Channel).newID(nil, Config{}, state)
-		id.deliver(&ucma.Event{Type: ucma.Unreachable, Status: -int32(syscall.ETIMEDOUT)})
+		id.act(&ucma.Event{Type: ucma.Unreachable, Status: -int32(syscall.ETIMEDOUT)})
 		id.deliver(&ucma.Event{Type: ucma.Established})
 		id.deliver(&ucma.Event{Type: ucma.DeviceRemoval})
 		require.ErrorIs(t, id.awaitState(t.Context(), stateEstablished), syscall.ETIMEDOUT)

@@ -34,7 +34,8 @@ type link struct {
 	cq     *verbs.CQ
 	qp     *verbs.QP
 
-	// home holds the control buffers, the receive window and the send window.
+	// home holds the receive window, the send window and the control buffers. In
+	// that order, windows of whole pages start on one, which copies faster.
 	home                  *verbs.MR
 	receiveHome, sendHome proto.Window
 	sendHomeOffset        int
@@ -67,12 +68,12 @@ func (c *conn) openLink(info verbs.DeviceInfo) (err error) {
 		return err
 	}
 
-	remote, size := c.home.Remote().From(controlBytes), c.options.MinWindow
-	c.sendHomeOffset = controlBytes + size
-	c.receiveHome = proto.Window{Bytes: c.home.Bytes()[controlBytes:][:size], Place: placeOf(remote)}
-	c.sendHome = proto.Window{Bytes: c.home.Bytes()[c.sendHomeOffset:]}
+	size := c.options.MinWindow
+	c.sendHomeOffset = size
+	c.receiveHome = proto.Window{Bytes: c.home.Bytes()[:size], Place: placeOf(c.home.Remote())}
+	c.sendHome = proto.Window{Bytes: c.home.Bytes()[size:][:size]}
 	for i := range c.receives {
-		c.buffers[i] = c.home.Segment(i*proto.ControlSize, proto.ControlSize)
+		c.buffers[i] = c.home.Segment(2*size+i*proto.ControlSize, proto.ControlSize)
 		c.receives[i] = verbs.RecvRequest{ID: receiveID | uint64(i), Local: c.buffers[i : i+1]}
 	}
 	return nil

@@ -67,7 +67,7 @@ func (c *conn) receive(done *verbs.Completion) error {
 	case done.Op == verbs.OpRecvWriteImm:
 		return c.stream.ReceivedData(done.Immediate, done.Length)
 	}
-	buffer := c.home.Bytes()[done.ID%proto.Receives*proto.ControlSize:]
+	buffer := c.home.Bytes()[c.buffers[done.ID%proto.Receives].Offset:]
 	return c.stream.ReceivedControl(done.Immediate, buffer[:min(done.Length, proto.ControlSize)])
 }
 

@@ -58,10 +58,11 @@ func (ah *AH) build(path *Path) error {
 		return err
 	}
 	ah.mtu = port.MTU
-	ah.driver, err = device.driver.CreateAH(ah.pd.handle, abi.AHAttr{
+	attr := abi.AHAttr{
 		DLID: dest.DLID, SL: dest.SL, SrcPathBits: dest.SrcPathBits, StaticRate: dest.StaticRate, IsGlobal: dest.IsGlobal, PortNum: dest.PortNum,
 		GRH: abi.GlobalRoute{DGID: dest.DGID, FlowLabel: dest.FlowLabel, SGIDIndex: dest.SGIDIndex, HopLimit: dest.HopLimit, TrafficClass: dest.TrafficClass},
-	})
+	}
+	err = resolving(func() (err error) { ah.driver, err = device.driver.CreateAH(ah.pd.handle, attr); return err })
 	if err != nil {
 		return device.explainPath(err, &dest)
 	}

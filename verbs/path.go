@@ -54,6 +54,18 @@ func pathOf(dest *abi.QPDest) Path {
 	return path
 }
 
+// resolving runs a command that looks up the peer's link-layer address. The kernel
+// allows that one second, which is also how long it takes to repeat a lost ARP
+// request. So this waits for the three requests that a socket would.
+func resolving(command func() error) (err error) {
+	for range 3 {
+		if err = command(); !errors.Is(err, syscall.ETIMEDOUT) {
+			break
+		}
+	}
+	return err
+}
+
 // explainPath looks for what the kernel disliked, which it does not say.
 func (d *Device) explainPath(err error, dest *abi.QPDest) error {
 	port, portErr := d.port(int(dest.PortNum))

@@ -77,7 +77,7 @@ func (qp *QP) modify(t Transition) error {
 	if next == StateReset {
 		return qp.reset(&req)
 	}
-	if err := qp.pd.device.file.ModifyQP(&req); err != nil {
+	if err := qp.sendModify(&req); err != nil {
 		return qp.explainModify(err, &req)
 	}
 	if next == StateInit {
@@ -89,6 +89,14 @@ func (qp *QP) modify(t Transition) error {
 	}
 	qp.state.Store(uint32(next))
 	return nil
+}
+
+func (qp *QP) sendModify(req *abi.ModifyQP) error {
+	command := func() error { return qp.pd.device.file.ModifyQP(req) }
+	if req.AttrMask&abi.IB_QP_AV != 0 {
+		return resolving(command)
+	}
+	return command()
 }
 
 // checkTransition asks the kernel, since the device may have changed the state.

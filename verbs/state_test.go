@@ -117,6 +117,23 @@ func TestPathWithNoRouteIsExplained(t *testing.T) {
 	require.ErrorContains(t, second(b.pd.NewAH(path)), "cannot reach 198.51.100.1 from 192.0.2.1")
 }
 
+func TestAPeerThatAnswersARPLateIsReached(t *testing.T) {
+	rdmatest.RequireGuest(t)
+	b := newBed(t)
+	const late = "192.0.2.77"
+	path, device := b.path(), rdmatest.Interface(t)
+	path.DestGID = verbs.GIDOf(netip.MustParseAddr(late))
+	x := b.newEnd(verbs.QPConfig{})
+	require.NoError(t, x.Modify(verbs.ToInit{}))
+	moved := background(t, func() error { return x.Modify(verbs.ToRTR{Path: path, RemoteQP: 1}) })
+	made := background(t, func() error { return second(b.pd.NewAH(path)) })
+	time.Sleep(1300 * time.Millisecond)
+	rdmatest.Run(t, "ip", "neigh", "replace", late, "lladdr", "02:00:00:00:00:09", "dev", device)
+	defer rdmatest.Run(t, "ip", "neigh", "delete", late, "dev", device)
+	require.NoError(t, moved())
+	require.NoError(t, made())
+}
+
 func TestResetDropsRequestsAndAllowsReuse(t *testing.T) {
 	for _, kind := range []verbs.QPType{verbs.RC, verbs.UC, verbs.UD} {
 		t.Run(kind.String(), func(t *testing.T) {

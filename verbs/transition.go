@@ -33,7 +33,8 @@ type ToInit struct {
 	QKey      QKey   // (UD)
 }
 
-// ToRTR names the peer, and starts receiving. For UD all is ignored.
+// ToRTR names the peer, and starts receiving. On RoCE it waits up to 3 s for the
+// peer's link-layer address. For UD all is ignored.
 type ToRTR struct {
 	Path       Path
 	MTU        MTU // the same at both ends; by default the port's
