@@ -1,6 +1,10 @@
 package transport
 
-import "github.com/netverbs/netverbs/verbs"
+import (
+	"sync/atomic"
+
+	"github.com/netverbs/netverbs/verbs"
+)
 
 // ticksUntilAway is how long a reader can stay out of Read before its bytes are
 // spilled, which costs a copy and an allocation.
@@ -11,17 +15,18 @@ const ticksUntilAway = 2
 type attention struct {
 	armed      bool // its next completion brings the leader
 	tended     bool
-	nextTended *conn
-	watched    bool // its backlog counts among the worker's watchers
+	nextTended *conn // the worker's, while tended
+	watched    bool  // its backlog counts among the worker's watchers
 
-	visited     bool // by a caller, since the last tick
-	readerTicks int  // since the last Read
+	// The tick uses these without the lock. Callers store only a change, which is rare.
+	visited     atomic.Bool  // by a caller, since the last tick
+	readerTicks atomic.Int32 // since the last Read
 
 	server *waiter // the leader, while it serves this connection
 	woke   bool    // it has woken a caller
 }
 
-func (c *conn) readerIsAway() bool { return c.readerTicks >= ticksUntilAway && !c.reader.inCall }
+func (c *conn) readerIsAway() bool { return c.readerTicks.Load() >= ticksUntilAway && !c.reader.inCall }
 
 // hasLoneBacklog is true if there is work that no caller is about to do.
 func (c *conn) hasLoneBacklog() bool {
@@ -56,7 +61,9 @@ func (c *conn) setWatched(on bool) {
 
 // leave ends a caller's hold of c.mu.
 func (c *conn) leave() {
-	c.visited = true
+	if !c.visited.Load() {
+		c.visited.Store(true)
+	}
 	c.flush()
 	c.settle(false)
 	c.mu.Unlock()
@@ -75,19 +82,24 @@ func (c *conn) serve(server *waiter) bool {
 	defer c.mu.Unlock()
 	c.armed, c.server, c.woke = false, server, false
 	c.advance()
-	c.settle(!c.woke && !c.visited) // a caller that is around will poll for itself
+	c.settle(!c.woke && !c.visited.Load()) // a caller that is around will poll for itself
 	c.server = nil
 	return c.woke
 }
 
-// tick takes the connection off the tended stack, and returns the next one.
+// tick looks at a connection from the tended stack, and returns the next one. It
+// leaves one that is in use to its callers, so that it never holds them up.
 func (c *conn) tick() *conn {
+	next := c.nextTended
+	if c.readerTicks.Load() < ticksUntilAway {
+		c.readerTicks.Add(1)
+	}
+	if c.visited.Swap(false) {
+		c.worker.tend(c)
+		return next
+	}
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	next, visited := c.nextTended, c.visited
-	c.tended, c.nextTended, c.visited = false, nil, false
-	c.readerTicks = min(c.readerTicks+1, ticksUntilAway)
-	c.advance()
-	c.settle(!visited)
+	c.tended, c.nextTended = false, nil
+	c.nudge()
 	return next
 }

@@ -34,8 +34,7 @@ type link struct {
 	cq     *verbs.CQ
 	qp     *verbs.QP
 
-	// home holds the receive window, the send window and the control buffers. In
-	// that order, windows of whole pages start on one, which copies faster.
+	// home holds the receive window, the send window and the control buffers.
 	home                  *verbs.MR
 	receiveHome, sendHome proto.Window
 	sendHomeOffset        int

@@ -39,7 +39,9 @@ func (c *conn) read(p []byte) (n int, err error) {
 	if len(p) == 0 && !c.closed {
 		err = nil // TCP ignores the deadline then
 	}
-	c.readerTicks = 0
+	if c.readerTicks.Load() != 0 {
+		c.readerTicks.Store(0)
+	}
 	c.reader.passTurn()
 	c.leave()
 	if err == nil || err == io.EOF { //nolint:errorlint // it is bare, and must stay so

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// tendInterval bounds how long a connection goes unwatched after its caller has
-	// left. Callers mostly come back sooner, which saves arming and a goroutine switch.
+	// Twice tendInterval bounds how long a connection goes unwatched after its caller
+	// has left. Callers mostly come back sooner, which saves arming and a goroutine switch.
 	tendInterval = 10 * time.Millisecond
 	// pollInterval takes its place while a connection that never arms has a backlog.
 	pollInterval = 100 * time.Microsecond
@@ -142,7 +142,7 @@ func (w *worker) watch(on bool) {
 	}
 }
 
-// tend has the next tick look at c, which is locked and not yet on the stack.
+// tend has the next tick look at c, which is marked as tended and is not on the stack.
 func (w *worker) tend(c *conn) {
 	for c.nextTended = w.tended.Load(); !w.tended.CompareAndSwap(c.nextTended, c); {
 		c.nextTended = w.tended.Load()

@@ -27,7 +27,7 @@ func (c *Conn) Write(p []byte) (int, error) {
 func (c *conn) write(p []byte) (n int, err error) {
 	c.mu.Lock()
 	c.writer.takeTurn()
-	if !c.visited || !c.stream.SendsAtOnce(len(p)) {
+	if !c.visited.Load() || !c.stream.SendsAtOnce(len(p)) {
 		c.collect()
 	}
 	for err = c.writeRefusal(); err == nil && n < len(p); err = c.writeRefusal() {
