@@ -40,7 +40,7 @@ func printHeading(b *bed, rounds int) {
 	if b.clock == instructions {
 		unit = "thousands of instructions"
 	}
-	fmt.Printf("\n%s on Linux %s: %s a message, connection or half round trip; medians of %d rounds\n",
+	fmt.Printf("\n%s on Linux %s: %s a message, connection or half round trip; medians of up to %d rounds\n",
 		b.device, readText("/proc/sys/kernel/osrelease"), unit, rounds)
 	if readText(pollingTime) != "0" {
 		fmt.Printf("%s is not 0, so rstream -T b spins before it blocks\n", pollingTime)
