@@ -106,6 +106,9 @@ func (p *peer) settle(err error) error {
 func (p *peer) blame(err error) error {
 	select {
 	case <-p.gone:
+		if errors.Is(err, context.DeadlineExceeded) {
+			return err // the peer has only noticed that we gave up
+		}
 		if _, reported := errors.AsType[*peerError](p.verdict); reported || errors.Is(p.verdict, errHungUp) {
 			return p.verdict
 		}
