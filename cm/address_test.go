@@ -16,25 +16,10 @@ import (
 	"github.com/netverbs/netverbs/verbs"
 )
 
-func linkLocal(t *testing.T) (netip.Addr, *net.Interface) {
-	t.Helper()
-	iface, err := net.InterfaceByName(rdmatest.Interface(t))
-	require.NoError(t, err)
-	addrs, err := iface.Addrs()
-	require.NoError(t, err)
-	for _, a := range addrs {
-		if addr := netip.MustParsePrefix(a.String()).Addr(); addr.Is6() && addr.IsLinkLocalUnicast() {
-			return addr.WithZone(iface.Name), iface
-		}
-	}
-	require.FailNow(t, "the interface has no link-local address")
-	return netip.Addr{}, nil
-}
-
 func TestAddresses(t *testing.T) {
 	b := newBed(t)
 	v4, v6 := rdmatest.Addr(t), rdmatest.Addr6(t)
-	scoped, _ := linkLocal(t)
+	scoped := rdmatest.LinkLocalAddr(t)
 	for name, c := range map[string]struct{ listen, dial netip.Addr }{
 		"IPv4":                   {v4, v4},
 		"IPv6":                   {v6, v6},
@@ -67,7 +52,9 @@ func TestAddresses(t *testing.T) {
 
 func TestNumericZone(t *testing.T) {
 	b := newBed(t)
-	addr, iface := linkLocal(t)
+	addr := rdmatest.LinkLocalAddr(t)
+	iface, err := net.InterfaceByName(addr.Zone())
+	require.NoError(t, err)
 	l := b.listen(t, anyPort(addr.WithZone(strconv.Itoa(iface.Index))), cm.Config{})
 	dialler := b.dialler(t, l.Addr(), cm.Config{})
 	exchange(t, dialler, b.connect(t, dialler, l, cm.Params{}, cm.Params{}))
@@ -142,7 +129,7 @@ func TestPortInUse(t *testing.T) {
 func TestBadAddressesAndOptions(t *testing.T) {
 	b := newBed(t)
 	here := netip.AddrPortFrom(rdmatest.Addr(t), 7000)
-	scoped, _ := linkLocal(t)
+	scoped := rdmatest.LinkLocalAddr(t)
 	for want, c := range map[string]struct {
 		remote netip.AddrPort
 		config cm.Config

@@ -18,7 +18,7 @@ func TestTwoHostsConnect(t *testing.T) {
 	b := newBed(t)
 	const port = 7000
 	l := b.listen(t, netip.AddrPortFrom(netip.Addr{}, port), cm.Config{})
-	scoped, _ := linkLocal(t)
+	scoped := rdmatest.LinkLocalAddr(t)
 	h.Send("link-local", scoped.String())
 	peerScoped := netip.MustParseAddr(h.Receive("link-local")).WithZone(scoped.Zone())
 

@@ -16,21 +16,6 @@ import (
 	"github.com/netverbs/netverbs/internal/rdmatest"
 )
 
-func linkLocalAddr(t testing.TB) netip.Addr {
-	t.Helper()
-	iface, err := net.InterfaceByName(rdmatest.Interface(t))
-	require.NoError(t, err)
-	addrs, err := iface.Addrs()
-	require.NoError(t, err)
-	for _, a := range addrs {
-		if addr := netip.MustParsePrefix(a.String()).Addr(); addr.Is6() && addr.IsLinkLocalUnicast() {
-			return addr.WithZone(iface.Name)
-		}
-	}
-	require.FailNow(t, "the interface has no link-local address")
-	return netip.Addr{}
-}
-
 // requireReaches dials, and checks that the two ends agree on their addresses.
 func (t *netStack) requireReaches(listener net.Listener, addr netip.Addr) {
 	t.Helper()
@@ -46,7 +31,7 @@ func (t *netStack) requireReaches(listener net.Listener, addr netip.Addr) {
 
 func TestParityAddresses(t *testing.T) {
 	onBothStacks(t, func(t *netStack) {
-		for _, addr := range []netip.Addr{rdmatest.Addr(t), rdmatest.Addr6(t), linkLocalAddr(t)} {
+		for _, addr := range []netip.Addr{rdmatest.Addr(t), rdmatest.Addr6(t), rdmatest.LinkLocalAddr(t)} {
 			listener := t.listenOn("tcp", atPort(addr, 0))
 			bound := pickFor(t, addr.WithZone(""), addr)
 			assert.Equal(t, atPort(bound, portOf(listener.Addr())), listener.Addr().String())
@@ -67,7 +52,7 @@ func TestParityWildcards(t *testing.T) {
 		}
 
 		both := t.listenOn("tcp", ":0")
-		for _, addr := range []netip.Addr{v4, v6, linkLocalAddr(t)} {
+		for _, addr := range []netip.Addr{v4, v6, rdmatest.LinkLocalAddr(t)} {
 			t.requireReaches(both, addr)
 		}
 		for network, other := range map[string]netip.Addr{"tcp4": v6, "tcp6": v4} {

@@ -59,6 +59,20 @@ func Addr6(t testing.TB) netip.Addr {
 	return p.addr6
 }
 
+// LinkLocalAddr returns the device's link-local IPv6 address, with the interface's name as its
+// zone. It implies Require, and fails the test if there is no such address.
+func LinkLocalAddr(t testing.TB) netip.Addr {
+	t.Helper()
+	netdev := requirePort(t).netdev
+	for _, addr := range addrsOf(netdev) {
+		if addr.Is6() && addr.IsLinkLocalUnicast() {
+			return addr.WithZone(netdev)
+		}
+	}
+	t.Fatalf("%s has no link-local address", netdev)
+	return netip.Addr{}
+}
+
 // KernelAtLeast reports whether the running kernel is Linux major.minor or later.
 func KernelAtLeast(major, minor int) bool {
 	return releaseAtLeast(readLine("/proc/sys/kernel/osrelease"), major, minor)
@@ -135,15 +149,9 @@ func netdevs(device string) []string {
 }
 
 func addresses(netdev string) (addr4, addr6 netip.Addr) {
-	iface, err := net.InterfaceByName(netdev)
-	if err != nil {
-		return addr4, addr6
-	}
-	addrs, _ := iface.Addrs()
-	for _, a := range addrs {
-		prefix, err := netip.ParsePrefix(a.String())
-		switch addr := prefix.Addr(); {
-		case err != nil || !addr.IsGlobalUnicast():
+	for _, addr := range addrsOf(netdev) {
+		switch {
+		case !addr.IsGlobalUnicast():
 		case addr.Is4() && !addr4.IsValid():
 			addr4 = addr
 		case addr.Is6() && !addr6.IsValid():
@@ -151,6 +159,21 @@ func addresses(netdev string) (addr4, addr6 netip.Addr) {
 		}
 	}
 	return addr4, addr6
+}
+
+// addrsOf returns none for an interface that has gone.
+func addrsOf(netdev string) (all []netip.Addr) {
+	iface, err := net.InterfaceByName(netdev)
+	if err != nil {
+		return nil
+	}
+	addrs, _ := iface.Addrs()
+	for _, a := range addrs {
+		if prefix, err := netip.ParsePrefix(a.String()); err == nil {
+			all = append(all, prefix.Addr())
+		}
+	}
+	return all
 }
 
 // readLine returns the content of a one-line file, or "" if it cannot be read.
