@@ -19,7 +19,7 @@ func TestCounters(t *testing.T) {
 	cost := client.conn.options.connectionCost()
 	assert.Equal(t, Stats{SendWindow: 1000, ReceiveWindow: 1000, Pinned: cost}, client.Stats())
 
-	read := inBackground(t, func() error { return errOf(io.ReadFull(server, make([]byte, 2999))) })
+	read := rdmatest.Background(t, func() error { return errOf(io.ReadFull(server, make([]byte, 2999))) })
 	require.Eventually(t, func() bool { return server.Stats().Parks == 1 }, longWait, time.Millisecond)
 	require.NoError(t, errors.Join(errOf(client.Write(make([]byte, 3000))), read()))
 	sender, receiver := client.Stats(), server.Stats()

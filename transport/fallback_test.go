@@ -55,7 +55,7 @@ func TestFallbackOnLoopback(t *testing.T) {
 	requireOp(t, errOf(Listen("tcp", "127.0.0.1:0")), "listen", verbs.ErrNoDevice)
 
 	requireOp(t, errOf(stack.tryListen("rdma", listener.Addr().String())), "listen", syscall.EADDRINUSE)
-	accept := inBackground(t, func() error { return errOf(listener.Accept()) })
+	accept := rdmatest.Background(t, func() error { return errOf(listener.Accept()) })
 	require.NoError(t, listener.Close())
 	requireOp(t, accept(), "accept", net.ErrClosed)
 	requireCarries(t, client, server)

@@ -12,6 +12,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/netverbs/netverbs/internal/rdmatest"
 )
 
 const endlessStep = 64 << 10
@@ -36,7 +38,7 @@ func (b *remoteBed) startEndless(ctx context.Context, t *testing.T, call func(co
 	lane, err := b.client.conn.lane(t.Context())
 	require.NoError(t, err)
 	before := lane.completed.Load()
-	wait = inBackground(t, func() error { return call(ctx, b.endless()...) })
+	wait = rdmatest.Background(t, func() error { return call(ctx, b.endless()...) })
 	require.Eventually(t, func() bool { return lane.completed.Load() > before }, longWait, time.Millisecond)
 	return wait
 }
@@ -69,13 +71,13 @@ func TestOneSidedCancelLetsGoOfTheBuffer(t *testing.T) {
 
 func TestOneSidedFailureAbortsTheCallsBesideIt(t *testing.T) {
 	b := newRemoteBed(t, Options{}, endlessStep)
-	stream := inBackground(t, func() error { return exchange(b.server, 2, 1, 200_000) })
-	streamBack := inBackground(t, func() error { return exchange(b.client, 1, 2, 200_000) })
+	stream := rdmatest.Background(t, func() error { return exchange(b.server, 2, 1, 200_000) })
+	streamBack := rdmatest.Background(t, func() error { return exchange(b.client, 1, 2, 200_000) })
 
 	bystander := b.startEndless(t.Context(), t, b.client.ReadRemote)
 	revoked := granted(t, b.server, b.remote, AllowRead)
 	require.NoError(t, revoked.Revoke())
-	requireOp(t, inBackground(t, func() error { return b.client.ReadRemote(t.Context(), whole(b.all.Buffer, revoked.Token())) })(), "read remote", ErrToken)
+	requireOp(t, rdmatest.Background(t, func() error { return b.client.ReadRemote(t.Context(), whole(b.all.Buffer, revoked.Token())) })(), "read remote", ErrToken)
 	requireOp(t, bystander(), "read remote", ErrAborted)
 
 	ctx, cancel := context.WithCancel(t.Context())
@@ -84,7 +86,7 @@ func TestOneSidedFailureAbortsTheCallsBesideIt(t *testing.T) {
 	mark := granted(t, b.server, []byte{1}, AllowRead)
 	batch := b.endless()
 	batch[0] = whole(registered(t, b.client, make([]byte, 1)), mark.Token())
-	bystander = inBackground(t, func() error { return b.client.ReadRemote(t.Context(), batch...) })
+	bystander = rdmatest.Background(t, func() error { return b.client.ReadRemote(t.Context(), batch...) })
 	require.Eventually(t, func() bool { return batch[0].Buffer.Bytes()[0] == 1 }, longWait, time.Millisecond)
 	cancel()
 	requireOp(t, cancelled(), "read remote", context.Canceled)
@@ -98,7 +100,7 @@ func TestOneSidedShortCallPassesALongBatch(t *testing.T) {
 	b := newRemoteBed(t, Options{}, endlessStep)
 	long := b.startEndless(t.Context(), t, b.client.ReadRemote)
 	short := Transfer{Buffer: registered(t, b.client, make([]byte, 1)), Length: 1, Token: b.all.Token}
-	require.NoError(t, inBackground(t, func() error { return b.client.ReadRemote(t.Context(), short) })())
+	require.NoError(t, rdmatest.Background(t, func() error { return b.client.ReadRemote(t.Context(), short) })())
 	require.NoError(t, b.all.Buffer.Close())
 	requireOp(t, long(), "read remote", net.ErrClosed)
 	requireLeftAlone(t, b.local, func() { b.requireWorking(t) })
@@ -109,7 +111,7 @@ func TestOneSidedCallReturnsWhileAnotherPolls(t *testing.T) {
 	lane, err := b.client.conn.lane(t.Context())
 	require.NoError(t, err)
 	lane.pollTurn <- struct{}{} // as calls do that wait for later requests
-	call := inBackground(t, func() error { return b.client.ReadRemote(t.Context(), b.all) })
+	call := rdmatest.Background(t, func() error { return b.client.ReadRemote(t.Context(), b.all) })
 	require.NoError(t, lane.poll(t.Context()))
 	require.NoError(t, call())
 }
@@ -173,7 +175,7 @@ func TestASecondCloseRevokesGrantsWhileTheFirstLingers(t *testing.T) {
 	b := newRemoteBed(t, Options{Linger: time.Hour}, endlessStep)
 	writes := b.startEndless(t.Context(), t, b.client.WriteRemote)
 	b.server.conn.busy.Add(1)
-	first := inBackground(t, b.server.Close)
+	first := rdmatest.Background(t, b.server.Close)
 	<-b.server.conn.closing
 	requireOp(t, b.server.Close(), "close", net.ErrClosed)
 	requireLeftAlone(t, b.remote, func() { require.Error(t, writes()) })

@@ -78,7 +78,7 @@ func TestOneSidedInEveryMode(t *testing.T) {
 			assert.Equal(t, AllowRead|AllowWrite, token.Access())
 
 			// The client's Read leads its worker meanwhile.
-			read := inBackground(t, func() error { return readByte(b.client) })
+			read := rdmatest.Background(t, func() error { return readByte(b.client) })
 			require.NoError(t, b.client.ReadRemote(t.Context(), whole(b.all.Buffer, token)))
 			require.NoError(t, rdmatest.Payload(1).Check(b.local, 0))
 			require.NoError(t, b.client.WriteRemote(t.Context(), Transfer{Buffer: b.all.Buffer, Offset: 7, Length: 1000, Token: token, RemoteOffset: size - 1000}))

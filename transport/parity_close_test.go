@@ -44,9 +44,9 @@ func TestParityCloseWakesBlockedCalls(t *testing.T) {
 	onBothStacks(t, func(t *netStack) {
 		client, server := t.pair()
 		read := func() error { return readByte(client) }
-		reads := []func() error{inBackground(t, read), inBackground(t, read)}
+		reads := []func() error{rdmatest.Background(t, read), rdmatest.Background(t, read)}
 		var written int64
-		write := inBackground(t, func() (err error) { written, err = writeForever(client); return err })
+		write := rdmatest.Background(t, func() (err error) { written, err = writeForever(client); return err })
 		time.Sleep(4 * moment)
 		require.NoError(t, client.Close())
 		for _, read := range reads {
@@ -66,7 +66,7 @@ func TestParityHalfClose(t *testing.T) {
 		requireOp(t, errOf(client.Write([]byte{1})), "write", syscall.EPIPE)
 		requireStream(t, server, 1, 10_000)
 
-		reply := inBackground(t, func() error {
+		reply := rdmatest.Background(t, func() error {
 			defer server.Close()
 			return errOf(server.Write(rdmatest.Payload(2).Bytes(1 << 20)))
 		})
@@ -80,7 +80,7 @@ func TestParityCloseWriteWakesAWrite(t *testing.T) {
 	onBothStacks(t, func(t *netStack) {
 		client, server := t.pair()
 		var written int64
-		write := inBackground(t, func() (err error) { written, err = writeForever(client); return err })
+		write := rdmatest.Background(t, func() (err error) { written, err = writeForever(client); return err })
 		time.Sleep(4 * moment)
 		require.NoError(t, client.CloseWrite())
 		requireOp(t, write(), "write", syscall.EPIPE)
@@ -91,7 +91,7 @@ func TestParityCloseWriteWakesAWrite(t *testing.T) {
 func TestParityCloseRead(t *testing.T) {
 	onBothStacks(t, func(t *netStack) {
 		client, server := t.pair()
-		read := inBackground(t, func() error { return readByte(client) })
+		read := rdmatest.Background(t, func() error { return readByte(client) })
 		time.Sleep(moment)
 		require.NoError(t, client.CloseRead())
 		assert.Same(t, io.EOF, read())
@@ -121,7 +121,7 @@ func TestParityWriteToAClosedPeer(t *testing.T) {
 func TestParityPeerClosesUnderABlockedWrite(t *testing.T) {
 	onBothStacks(t, func(t *netStack) {
 		client, server := t.pair()
-		write := inBackground(t, func() error { return errOf(writeForever(client)) })
+		write := rdmatest.Background(t, func() error { return errOf(writeForever(client)) })
 		require.NoError(t, readByte(server))
 		time.Sleep(moment)
 		require.NoError(t, server.Close())

@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/netverbs/netverbs/internal/rdmatest"
 )
 
 func requireTimeoutOf(t testing.TB, op string, err error) {
@@ -33,14 +35,14 @@ func TestParityReadDeadline(t *testing.T) {
 				for _, later := range []time.Time{{}, time.Unix(1<<40, 0)} {
 					require.NoError(t, client.SetReadDeadline(time.Now().Add(moment)))
 					require.NoError(t, client.SetReadDeadline(later))
-					read := inBackground(t, func() error { return readByte(client) })
+					read := rdmatest.Background(t, func() error { return readByte(client) })
 					time.Sleep(2 * moment)
 					require.NoError(t, errOf(server.Write([]byte{1})))
 					require.NoError(t, read())
 				}
 
 				read := func() error { return readByte(client) }
-				first, second := inBackground(t, read), inBackground(t, read)
+				first, second := rdmatest.Background(t, read), rdmatest.Background(t, read)
 				time.Sleep(moment)
 				require.NoError(t, client.SetReadDeadline(time.Unix(1, 0)))
 				requireTimeoutOf(t, "read", first())
@@ -79,7 +81,7 @@ func TestParityWriteCountsExactlyAtATimeout(t *testing.T) {
 		requireCarries(t, server, client)
 
 		require.NoError(t, client.SetWriteDeadline(time.Time{}))
-		rest := inBackground(t, func() error {
+		rest := rdmatest.Background(t, func() error {
 			defer client.Close()
 			return errOf(client.Write(payloadFrom(1, written, 50_000)))
 		})

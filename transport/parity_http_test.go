@@ -40,12 +40,12 @@ func TestParityTLS(t *testing.T) {
 		config := selfSigned(t)
 		rawClient, rawServer := t.pair()
 		client, server := tls.Client(rawClient, config), tls.Server(rawServer, config)
-		served := inBackground(t, func() error { return errors.Join(errOf(io.Copy(server, server)), server.Close()) })
+		served := rdmatest.Background(t, func() error { return errors.Join(errOf(io.Copy(server, server)), server.Close()) })
 		require.NoError(t, client.HandshakeContext(t.Context()))
 
 		require.NoError(t, client.SetReadDeadline(time.Now().Add(moment)))
 		require.ErrorIs(t, readByte(client), os.ErrDeadlineExceeded)
-		sent := inBackground(t, func() error {
+		sent := rdmatest.Background(t, func() error {
 			return errors.Join(errOf(client.Write(rdmatest.Payload(1).Bytes(size))), client.CloseWrite())
 		})
 		requireStream(t, client, 1, size)
@@ -90,7 +90,7 @@ func (t *netStack) exerciseHTTP(scheme string, version int, protocols *http.Prot
 	config, listener := selfSigned(t), t.listen()
 	server := &http.Server{Handler: mux, Protocols: protocols, TLSConfig: config.Clone(), ReadHeaderTimeout: longWait}
 	defer server.Close()
-	served := inBackground(t, func() error {
+	served := rdmatest.Background(t, func() error {
 		if scheme == "https" {
 			return server.ServeTLS(listener, "", "")
 		}
@@ -116,7 +116,7 @@ func (t *netStack) exerciseHTTP(scheme string, version int, protocols *http.Prot
 	second, err := swap()
 	require.NoError(t, err)
 	assert.Equal(t, first, second, "the connection is used again")
-	beside := inBackground(t, func() error { return errOf(swap()) })
+	beside := rdmatest.Background(t, func() error { return errOf(swap()) })
 	require.NoError(t, errors.Join(errOf(swap()), beside()))
 
 	ctx, cancel := context.WithCancel(t.Context())
@@ -127,9 +127,9 @@ func (t *netStack) exerciseHTTP(scheme string, version int, protocols *http.Prot
 	require.NoError(t, err)
 	defer response.Body.Close()
 	cancel()
-	require.NoError(t, inBackground(t, func() error { return <-abandoned })(), "the handler sees the client leave")
+	require.NoError(t, rdmatest.Background(t, func() error { return <-abandoned })(), "the handler sees the client leave")
 
 	client.CloseIdleConnections()
-	require.NoError(t, inBackground(t, func() error { return server.Shutdown(t.Context()) })())
+	require.NoError(t, rdmatest.Background(t, func() error { return server.Shutdown(t.Context()) })())
 	require.ErrorIs(t, served(), http.ErrServerClosed)
 }

@@ -53,7 +53,7 @@ func TestParityListenerClose(t *testing.T) {
 		queued := t.dial(address)
 		require.NoError(t, listener.Close())
 
-		requireOp(t, inBackground(t, func() error { return readByte(queued) })(), "read", syscall.ECONNRESET)
+		requireOp(t, rdmatest.Background(t, func() error { return readByte(queued) })(), "read", syscall.ECONNRESET)
 		assert.Equal(t, listener.Addr(), requireOp(t, errOf(listener.Accept()), "accept", net.ErrClosed).Addr)
 		requireOp(t, listener.Close(), "close", net.ErrClosed)
 		requireCarries(t, client, server)
@@ -61,7 +61,7 @@ func TestParityListenerClose(t *testing.T) {
 		// A server can start again while its old connections drain.
 		again := t.listenOn("tcp", address)
 		t.requireReaches(again, rdmatest.Addr(t))
-		accept := inBackground(t, func() error { return errOf(again.Accept()) })
+		accept := rdmatest.Background(t, func() error { return errOf(again.Accept()) })
 		time.Sleep(moment)
 		require.NoError(t, again.Close())
 		requireOp(t, accept(), "accept", net.ErrClosed)
@@ -97,7 +97,7 @@ func TestFullBacklogHoldsDiallersBack(t *testing.T) {
 	assert.Equal(t, open+4, TotalStats().Open)
 
 	var late net.Conn
-	dial := inBackground(t, func() (err error) { late, err = stack.dialContext(t.Context(), "rdma", address); return err })
+	dial := rdmatest.Background(t, func() (err error) { late, err = stack.dialContext(t.Context(), "rdma", address); return err })
 	stack.accept(listener)
 	require.NoError(t, dial())
 	stack.accept(listener)

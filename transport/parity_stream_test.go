@@ -29,7 +29,7 @@ func TestParityConcurrentWritesStayWhole(t *testing.T) {
 		sizeOf := func(writer byte) int { return 7 << (3 * writer) } // up to 224 KiB
 		client, server := t.pair()
 		for writer := range byte(writers) {
-			wait := inBackground(t, func() (err error) {
+			wait := rdmatest.Background(t, func() (err error) {
 				for i := 0; i < rounds && err == nil; i++ {
 					_, err = client.Write(bytes.Repeat([]byte{writer}, sizeOf(writer)))
 				}
@@ -89,7 +89,7 @@ func TestParityReadFromAndWriteTo(t *testing.T) {
 		source, proxyIn := t.pair()
 		proxyOut, sink := t.pair()
 		copied := func(to socket, run func() (int64, error)) func() error {
-			return inBackground(t, func() error {
+			return rdmatest.Background(t, func() error {
 				n, err := run()
 				assert.EqualValues(t, size, n)
 				return errors.Join(err, to.CloseWrite())

@@ -129,22 +129,6 @@ func requireOp(t testing.TB, err error, op string, kind error) *net.OpError {
 	return shaped
 }
 
-// inBackground starts a call, and returns a function that waits for its error.
-func inBackground(t testing.TB, call func() error) (wait func() error) {
-	result := make(chan error, 1)
-	go func() { result <- call() }()
-	return func() error {
-		t.Helper()
-		select {
-		case err := <-result:
-			return err
-		case <-time.After(longWait):
-			require.FailNow(t, "the call has not returned")
-			return nil
-		}
-	}
-}
-
 func errOf[T any](_ T, err error) error { return err }
 
 func readByte(conn net.Conn) error { return errOf(conn.Read(make([]byte, 1))) }
@@ -165,7 +149,7 @@ func requireCarries(t testing.TB, from, to net.Conn) {
 	t.Helper()
 	require.NoError(t, errOf(from.Write([]byte("hello"))))
 	got := make([]byte, 5)
-	require.NoError(t, inBackground(t, func() error { return errOf(io.ReadFull(to, got)) })())
+	require.NoError(t, rdmatest.Background(t, func() error { return errOf(io.ReadFull(to, got)) })())
 	require.Equal(t, "hello", string(got))
 }
 

@@ -91,7 +91,7 @@ func TestDataPathSharesNoLock(t *testing.T) {
 		lock.Lock()
 		defer lock.Unlock()
 	}
-	require.NoError(t, inBackground(t, func() error { return exchangeAll([]*Conn{client, server}, 1<<20) })())
+	require.NoError(t, rdmatest.Background(t, func() error { return exchangeAll([]*Conn{client, server}, 1<<20) })())
 }
 
 func TestLastCloseReleasesEverything(t *testing.T) {

@@ -195,22 +195,6 @@ func (b *bed) briefly() context.Context {
 	return ctx
 }
 
-// background runs call in a goroutine. The function that it returns waits for the result.
-func background(t *testing.T, call func() error) func() error {
-	result := make(chan error, 1)
-	go func() { result <- call() }()
-	return func() error {
-		t.Helper()
-		select {
-		case err := <-result:
-			return err
-		case <-time.After(patience):
-			t.Fatal("the call has not returned after", patience)
-			return nil
-		}
-	}
-}
-
 // waitOn waits for a completion, with nothing but the queue to end the wait.
 func waitOn(cq *verbs.CQ) func() error {
 	return func() error { return second(cq.Wait(context.Background(), make([]verbs.Completion, 1))) }

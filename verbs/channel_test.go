@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/netverbs/netverbs/internal/rdmatest"
 	"github.com/netverbs/netverbs/verbs"
 )
 
@@ -51,9 +52,9 @@ func TestWaitOutlivesAnArmingByTheChannelsWaiter(t *testing.T) {
 	channel := must(b.device.NewCompChannel())
 	x, y := b.onChannel(verbs.CQConfig{Channel: channel})
 	require.NoError(t, y.cq.Arm())
-	leader := background(t, func() error { return must(channel.Wait(b.ctx)).ArmSolicited() })
+	leader := rdmatest.Background(t, func() error { return must(channel.Wait(b.ctx)).ArmSolicited() })
 	awaitParked(t, "(*CompChannel).Wait", 1)
-	follower := background(t, waitOn(y.cq))
+	follower := rdmatest.Background(t, waitOn(y.cq))
 	awaitParked(t, "(*CQ).Wait", 1)
 	x.send(verbs.SendRequest{})
 	require.NoError(t, leader())
@@ -95,7 +96,7 @@ func TestChannelAndQueueWaitersServeEachOther(t *testing.T) {
 			require.NoError(t, armed.cq.Arm())
 			var results [2]func() error
 			for _, i := range []int{leader, 1 - leader} {
-				results[i] = background(t, waiters[i].wait)
+				results[i] = rdmatest.Background(t, waiters[i].wait)
 				awaitParked(t, waiters[i].function, 1)
 			}
 			for _, i := range []int{firstWoken, 1 - firstWoken} {
@@ -111,13 +112,13 @@ func TestInterruptEndsOneChannelWait(t *testing.T) {
 	channel := must(b.device.NewCompChannel())
 	x, y := b.onChannel(verbs.CQConfig{Channel: channel})
 	interrupt := func() {
-		result := background(t, func() error { return second(channel.Wait(context.Background())) })
+		result := rdmatest.Background(t, func() error { return second(channel.Wait(context.Background())) })
 		awaitParked(t, "(*CompChannel).Wait", 1)
 		channel.Interrupt()
 		assert.Same(t, verbs.ErrInterrupted, result())
 	}
 	interrupt()
-	leader := background(t, waitOn(y.cq))
+	leader := rdmatest.Background(t, waitOn(y.cq))
 	awaitParked(t, "(*CQ).Wait", 1)
 	interrupt()
 	x.do(verbs.SendRequest{})
@@ -134,7 +135,7 @@ func TestClosedChannelHandsOutNothing(t *testing.T) {
 	channel := must(b.device.NewCompChannel())
 	x, y := b.onChannel(verbs.CQConfig{Channel: channel})
 	require.NoError(t, y.cq.Arm())
-	result := background(t, waitOn(y.cq))
+	result := rdmatest.Background(t, waitOn(y.cq))
 	awaitParked(t, "(*CQ).Wait", 1)
 	x.do(verbs.SendRequest{})
 	require.NoError(t, result())

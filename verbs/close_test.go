@@ -161,7 +161,7 @@ func TestCloseInAnyOrderBesideEveryMethod(t *testing.T) {
 				assert.NoError(t, objects[name].Close(), name)
 			})
 		}
-		require.NoError(t, background(t, func() error { group.Wait(); return nil })())
+		require.NoError(t, rdmatest.Background(t, func() error { group.Wait(); return nil })())
 	}
 }
 

@@ -63,7 +63,7 @@ func TestResizeKeepsUnreadCompletions(t *testing.T) {
 	assert.Equal(t, 3, cq.Config().Depth)
 	take(2)
 
-	result := background(t, waitOn(cq))
+	result := rdmatest.Background(t, waitOn(cq))
 	awaitParked(t, "(*CQ).Wait", 1)
 	require.NoError(t, cq.Resize(50))
 	add(1)
@@ -92,7 +92,7 @@ func TestSpinIsAsLongAsConfigured(t *testing.T) {
 	tap := tapDevices(t)
 	b := openBed(t)
 	x, y := b.onChannel(verbs.CQConfig{Mode: verbs.SpinThenPark, Spin: patience})
-	result := background(t, waitOn(y.cq))
+	result := rdmatest.Background(t, waitOn(y.cq))
 	time.Sleep(20 * time.Millisecond)
 	x.send(verbs.SendRequest{})
 	require.NoError(t, result())

@@ -22,7 +22,7 @@ import (
 func TestNextEventEndsWithItsContextOrClose(t *testing.T) {
 	b := newBed(t)
 	require.ErrorIs(t, second(b.device.NextEvent(b.briefly())), context.DeadlineExceeded)
-	result := background(t, func() error { return second(b.device.NextEvent(context.Background())) })
+	result := rdmatest.Background(t, func() error { return second(b.device.NextEvent(context.Background())) })
 	awaitParked(t, "(*Device).NextEvent", 1)
 	require.NoError(t, b.device.Close())
 	require.ErrorIs(t, result(), verbs.ErrClosed)
@@ -65,9 +65,9 @@ func TestCloseLetsARemovalFinish(t *testing.T) {
 	must(pd.NewQP(verbs.QPConfig{SendCQ: cq, SRQ: must(pd.NewSRQ(verbs.SRQConfig{}))}))
 	must(pd.Alloc(1, 0))
 	must(device.NewCompChannel())
-	waiter := background(t, waitOn(cq))
+	waiter := rdmatest.Background(t, waitOn(cq))
 
-	removal := background(t, exec.Command("rdma", "link", "delete", "rxe1").Run)
+	removal := rdmatest.Background(t, exec.Command("rdma", "link", "delete", "rxe1").Run)
 	require.Eventually(t, func() bool { return unix.Access(device.Info().Node, unix.F_OK) != nil }, patience, 10*time.Millisecond)
 	require.ErrorIs(t, second(device.Info().Open()), verbs.ErrNoDevice)
 	require.NoError(t, device.Close())
@@ -105,7 +105,7 @@ func TestEventsNameTheirObjectAndTheNewestAreKept(t *testing.T) {
 		forge(events, verbs.EventPortLIDChange, port)
 	}
 	require.NoError(t, unix.Close(events))
-	require.ErrorIs(t, background(t, waitOn(x.cq))(), verbs.ErrDeviceRemoved)
+	require.ErrorIs(t, rdmatest.Background(t, waitOn(x.cq))(), verbs.ErrDeviceRemoved)
 	for port := 300 - 256; port < 300; port++ {
 		require.Equal(t, port, must(b.device.NextEvent(b.ctx)).Port)
 	}
@@ -117,7 +117,7 @@ func TestUnpluggedDeviceFailsEveryCallAndStillCloses(t *testing.T) {
 	channel := must(b.device.NewCompChannel())
 	x, y := b.onChannel(verbs.CQConfig{Channel: channel})
 	require.NoError(t, y.cq.Arm())
-	waiters := []func() error{background(t, waitOn(x.cq)), background(t, waitOn(b.newCQ(verbs.CQConfig{Mode: verbs.PollOnly})))}
+	waiters := []func() error{rdmatest.Background(t, waitOn(x.cq)), rdmatest.Background(t, waitOn(b.newCQ(verbs.CQConfig{Mode: verbs.PollOnly})))}
 	awaitParked(t, "(*CQ).Wait", len(waiters))
 
 	tap.removed.Store(true)

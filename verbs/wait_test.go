@@ -36,7 +36,7 @@ func TestEachModeWakesForACompletionAContextAndClose(t *testing.T) {
 			require.ErrorIs(t, second(cq.Wait(ended, out)), context.DeadlineExceeded)
 
 			y.recv(1)
-			result := background(t, waitOn(cq))
+			result := rdmatest.Background(t, waitOn(cq))
 			awaitParked(t, "(*CQ).Wait", 1)
 			x.send(verbs.SendRequest{})
 			require.NoError(t, result())
@@ -48,7 +48,7 @@ func TestEachModeWakesForACompletionAContextAndClose(t *testing.T) {
 			x.do(verbs.SendRequest{})
 			require.Eventually(t, func() bool { return second(cq.Wait(ended, out)) == nil }, patience, time.Millisecond)
 
-			first, queued := background(t, waitOn(cq)), background(t, waitOn(cq))
+			first, queued := rdmatest.Background(t, waitOn(cq)), rdmatest.Background(t, waitOn(cq))
 			awaitParked(t, "(*CQ).Wait", 2)
 			require.NoError(t, cq.Close())
 			require.ErrorIs(t, first(), verbs.ErrClosed)
@@ -94,8 +94,8 @@ func TestNoCompletionIsMissedOnASharedChannel(t *testing.T) {
 					b.newEnd(verbs.QPConfig{SendCQ: b.newCQ(config), SendDepth: 255}))
 				y.recv(0)
 				results = append(results,
-					background(t, func() error { return volley(x, 200, true) }),
-					background(t, func() error { return volley(y, 200, false) }))
+					rdmatest.Background(t, func() error { return volley(x, 200, true) }),
+					rdmatest.Background(t, func() error { return volley(y, 200, false) }))
 			}
 			for _, result := range results {
 				require.NoError(t, result())
