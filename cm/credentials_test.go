@@ -66,7 +66,7 @@ var dropRoot = rdmatest.NewRole("drop root", func(args []string) error {
 		return err
 	}
 
-	if err := errors.Join(syscall.Setgid(nobody), syscall.Setuid(nobody)); err != nil {
+	if err := errors.Join(syscall.Setgid(rdmatest.Nobody), syscall.Setuid(rdmatest.Nobody)); err != nil {
 		return err
 	}
 	if _, err := h.acceptRequest(ctx, waiting); err != nil {

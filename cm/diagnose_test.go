@@ -22,8 +22,6 @@ import (
 	"github.com/netverbs/netverbs/verbs"
 )
 
-const nobody = 65534
-
 // tryListen prints how listening on its argument fails, and what that matches.
 var tryListen = rdmatest.NewRole("try to listen", func(args []string) error {
 	channel, err := cm.NewChannel()
@@ -49,12 +47,12 @@ func TestNoPermission(t *testing.T) {
 	rdmatest.CheckLeaks(t)
 	rdmatest.RequireGuest(t)
 	assert.Regexp(t, "^permission=true .*CAP_NET_BIND_SERVICE",
-		tryListen.AsUser(nobody).Start(t, netip.AddrPortFrom(rdmatest.Addr(t), 80).String()).ReadLine())
+		tryListen.AsUser(rdmatest.Nobody).Start(t, netip.AddrPortFrom(rdmatest.Addr(t), 80).String()).ReadLine())
 
 	require.NoError(t, os.Chmod(ucma.Path, 0o600))
 	t.Cleanup(func() { assert.NoError(t, os.Chmod(ucma.Path, 0o666)) })
 	assert.Regexp(t, "^permission=true .*rdma_cm.*needs to read and write",
-		tryListen.AsUser(nobody).Start(t, anyPort(rdmatest.Addr(t)).String()).ReadLine())
+		tryListen.AsUser(rdmatest.Nobody).Start(t, anyPort(rdmatest.Addr(t)).String()).ReadLine())
 }
 
 func TestLoopbackHasNoDevice(t *testing.T) {

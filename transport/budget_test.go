@@ -82,7 +82,7 @@ var crowd = rdmatest.NewRole("crowd", func(args []string) error {
 func TestHundredConnectionsUnprivileged(t *testing.T) {
 	rdmatest.CheckLeaks(t)
 	rdmatest.RequireGuest(t)
-	process := crowd.AsUser(65534).WithMemlock(8<<20).Start(t, atPort(rdmatest.Addr(t), 0), "100")
+	process := crowd.AsUser(rdmatest.Nobody).WithMemlock(8<<20).Start(t, atPort(rdmatest.Addr(t), 0), "100")
 	assert.Equal(t, "200", process.ReadLine())
 	require.NoError(t, process.Wait())
 }

@@ -14,7 +14,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -36,12 +35,6 @@ type idleSample struct {
 	Threads, Procs int
 	Heap, Probes   int64
 	CPU            time.Duration
-}
-
-func cpuTime() time.Duration {
-	var usage syscall.Rusage
-	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it fails only on bad arguments
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 // idleServer blocks in Read on each connection that it accepts. It answers each
@@ -80,9 +73,9 @@ var idleServer = rdmatest.NewRole("idle server", func(args []string) error {
 		case "watch":
 			span, _ := time.ParseDuration(argument)
 			debug.FreeOSMemory() // or else the set-up's garbage is collected in the span
-			probes, cpu := TotalStats().Probes, cpuTime()
+			probes, cpu := TotalStats().Probes, rdmatest.CPUTime()
 			time.Sleep(span)
-			sample.CPU, sample.Probes = cpuTime()-cpu, TotalStats().Probes-probes
+			sample.CPU, sample.Probes = rdmatest.CPUTime()-cpu, TotalStats().Probes-probes
 		case "end":
 			readers.Wait()
 		}

@@ -90,7 +90,7 @@ func TestErrorsSayWhyRDMACannotBeUsed(t *testing.T) {
 			require.NoError(t, err)
 			test.spoil(t, cmp.Or(test.path, device.Node))
 
-			process := triesRDMA.AsUser(65534).Start(t, listener.Addr().String(), atPort(addr, 0), name)
+			process := triesRDMA.AsUser(rdmatest.Nobody).Start(t, listener.Addr().String(), atPort(addr, 0), name)
 			for range 6 {
 				assert.Regexp(t, test.want, process.ReadLine())
 			}

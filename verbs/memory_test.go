@@ -142,7 +142,7 @@ func TestMemlockErrorGivesTheLimitAndTheNeed(t *testing.T) {
 	rdmatest.CheckLeaks(t)
 	setNodeMode(t, 0o666)
 	for _, limit := range []uint64{0, 64 << 10} {
-		child := pinner.AsUser(nobody).WithMemlock(limit).Start(t)
+		child := pinner.AsUser(rdmatest.Nobody).WithMemlock(limit).Start(t)
 		assert.Regexp(t, fmt.Sprintf(`^true .*needs 40960 bytes.*RLIMIT_MEMLOCK is %d bytes.*ulimit -l`, limit), child.ReadLine())
 		require.NoError(t, child.Wait())
 	}
@@ -150,7 +150,7 @@ func TestMemlockErrorGivesTheLimitAndTheNeed(t *testing.T) {
 
 var demoted = rdmatest.NewRole("demoted", func([]string) error {
 	device := must(verbs.Open(""))
-	if err := syscall.Setuid(nobody); err != nil {
+	if err := syscall.Setuid(rdmatest.Nobody); err != nil {
 		return err
 	}
 	pd := must(device.NewPD())

@@ -18,8 +18,6 @@ import (
 	"github.com/netverbs/netverbs/verbs"
 )
 
-const nobody = 65534
-
 // A listing is a machine with devices that must not be opened.
 type listing []sys.Device
 
@@ -95,5 +93,5 @@ func setNodeMode(t *testing.T, mode fs.FileMode) {
 func TestOpenWithoutPermission(t *testing.T) {
 	rdmatest.CheckLeaks(t)
 	setNodeMode(t, 0o600)
-	assert.Regexp(t, `^true .*/dev/infiniband/uverbs\d+: permission denied.*0666`, opener.AsUser(nobody).Start(t).ReadLine())
+	assert.Regexp(t, `^true .*/dev/infiniband/uverbs\d+: permission denied.*0666`, opener.AsUser(rdmatest.Nobody).Start(t).ReadLine())
 }

@@ -89,7 +89,7 @@ func TestDoctorMendsWhatIsBroken(t *testing.T) {
 	rdmatest.CheckLeaks(t)
 	rdmatest.RequireGuest(t)
 	t.Cleanup(func() { shell(t, restoreGuest) })
-	user := program.AsUser(nobody).WithMemlock(8 << 20)
+	user := program.AsUser(rdmatest.Nobody).WithMemlock(8 << 20)
 	for _, fault := range []struct {
 		name, breaks, check, says string
 		role                      *rdmatest.Role
@@ -122,7 +122,7 @@ func TestDoctorOnMemlock(t *testing.T) {
 	rdmatest.CheckLeaks(t)
 	rdmatest.RequireGuest(t)
 	shell(t, "chmod a+rw /dev/infiniband/*")
-	f, _ := examine(t, new(program.AsUser(nobody).WithMemlock(64<<10)), "")
+	f, _ := examine(t, new(program.AsUser(rdmatest.Nobody).WithMemlock(64<<10)), "")
 	assert.Equal(t, "memlock", f.Name)
 	assert.Contains(t, f.Detail, "RLIMIT_MEMLOCK is 64 KiB")
 	fix := strings.TrimPrefix(f.Fix[0], "sudo ")
@@ -196,19 +196,12 @@ func TestTwoHostsDoctorAndTests(t *testing.T) {
 	h.Meet("done")
 }
 
-// heldProgram starts a process that becomes rdmaperf on its first line of input.
-func heldProgram(t *testing.T, args string) *rdmatest.Process {
-	p := rdmatest.StartProgram(t, "sh", "-c", "echo held; read line; exec "+asProgram(t)+" "+args)
-	p.WaitFor("held")
-	return p
-}
-
 // On rxe a post to an empty queue is a command, so the trace also shows that lists are posted whole.
 func TestTraceCountsAKnownWorkload(t *testing.T) {
 	rdmatest.CheckLeaks(t)
 	rdmatest.RequireGuest(t)
 	const messages, list = 120, 4
-	target := heldProgram(t, fmt.Sprintf("bw -k write -s 64 -n %d -l %[2]d -Q %[2]d -t %[2]d -q 2 -warmup 0 -wait poll", messages, list))
+	target := rdmatest.StartHeld(t, asProgram(t)+fmt.Sprintf(" bw -k write -s 64 -n %d -l %[2]d -Q %[2]d -t %[2]d -q 2 -warmup 0 -wait poll", messages, list))
 	tracer := program.Start(t, "trace", "-pid", strconv.Itoa(target.PID()), "-interval", "200ms", "-format", "json")
 	tracer.WaitFor(`"total":false`)
 	target.WriteLine("")
@@ -237,7 +230,7 @@ func TestTraceCountsAKnownWorkload(t *testing.T) {
 func TestTraceSaysWhatItLacks(t *testing.T) {
 	rdmatest.CheckLeaks(t)
 	rdmatest.RequireGuest(t)
-	user := program.AsUser(nobody)
+	user := program.AsUser(rdmatest.Nobody)
 	own := user.Start(t, "server", "127.0.0.1:0")
 	own.ReadLine()
 	for _, pid := range []int{1, own.PID()} {

@@ -22,8 +22,6 @@ import (
 	"github.com/netverbs/netverbs/internal/rdmatest"
 )
 
-const nobody = 65534
-
 func exitStatus(t *testing.T, err error) int {
 	if err == nil {
 		return 0
@@ -231,7 +229,7 @@ func TestEmptyRootAsOrdinaryUser(t *testing.T) {
 		for library in $(ldd "$1" 2>/dev/null | grep -o '/[^ ]*'); do cp --parents "$library" .; done`, root, self)
 	t.Cleanup(func() { rdmatest.Run(t, "umount", "-R", root) })
 
-	cmd := exec.Command("prlimit", "--memlock=8388608", "chroot", fmt.Sprintf("--userspec=%d:%d", nobody, nobody), root,
+	cmd := exec.Command("prlimit", "--memlock=8388608", "chroot", fmt.Sprintf("--userspec=%d:%d", rdmatest.Nobody, rdmatest.Nobody), root,
 		"/rdmaperf", "lat", "-k", "stream,send", "-n", "10", "-format", "json")
 	var complaints strings.Builder // the race detector misses /proc
 	cmd.Stderr = &complaints

@@ -65,7 +65,7 @@ func TestAContainerIsToldWhatItLacks(t *testing.T) {
 		t.Run("unreadable "+node, func(t *testing.T) {
 			require.NoError(t, os.Chmod(nodes+"/"+node, 0o600))
 			t.Cleanup(func() { assert.NoError(t, os.Chmod(nodes+"/"+node, 0o666)) })
-			check(t, newcomerRole.AsUser(nobody).Start(t, anyPort(t), address), "^prompt=true nodevice=false permission=true .*"+node)
+			check(t, newcomerRole.AsUser(rdmatest.Nobody).Start(t, anyPort(t), address), "^prompt=true nodevice=false permission=true .*"+node)
 		})
 	}
 }

@@ -26,7 +26,6 @@ func TestMain(m *testing.M) { rdmatest.Main(m) }
 const (
 	patience = 2 * time.Minute // for what must happen, with no bound promised
 	atOnce   = time.Second     // for what waits for no peer and no timer
-	nobody   = 65534
 )
 
 var soaking = os.Getenv("NETVERBS_SOAK") != ""

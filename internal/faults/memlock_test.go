@@ -49,7 +49,7 @@ func TestTheLimitOnLockedMemoryIsNamed(t *testing.T) {
 	rdmatest.RequireGuest(t)
 	s := serve(t, anyPort(t), transport.ListenConfig{})
 	for limit, window := range map[uint64]int{0: 0, 64 << 10: 0, 8 << 20: form(512<<10, 0)} {
-		child := greedyRole.AsUser(nobody).WithMemlock(limit).Start(t, s.address(), strconv.Itoa(window))
+		child := greedyRole.AsUser(rdmatest.Nobody).WithMemlock(limit).Start(t, s.address(), strconv.Itoa(window))
 		line := child.ReadLine()
 		t.Log(line)
 		assert.Regexp(t, fmt.Sprintf(`needs \d+ bytes .*RLIMIT_MEMLOCK is %d bytes`, limit), line)
@@ -62,7 +62,7 @@ func TestAListenerOutOfLockedMemorySaysSo(t *testing.T) {
 	rdmatest.CheckLeaks(t)
 	rdmatest.RequireGuest(t)
 	const limit, pinnedByOne = 64 << 10, 8 << 10
-	peer := startServerAs(t, serverRole.AsUser(nobody).WithMemlock(limit), anyPort(t), transport.ListenConfig{})
+	peer := startServerAs(t, serverRole.AsUser(rdmatest.Nobody).WithMemlock(limit), anyPort(t), transport.ListenConfig{})
 	conns := order{Job: echo}.placeMany(t, limit/pinnedByOne, peer.address, transport.Options{})
 	err := visit(t.Context(), peer.address)
 	require.ErrorIs(t, err, syscall.ECONNREFUSED)

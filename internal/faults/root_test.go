@@ -24,7 +24,7 @@ var daemonRole = rdmatest.NewRole("daemon", func(args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(syscall.Setgid(nobody), syscall.Setuid(nobody)); err != nil {
+	if err := errors.Join(syscall.Setgid(rdmatest.Nobody), syscall.Setuid(rdmatest.Nobody)); err != nil {
 		return err
 	}
 	fmt.Println(s.Addr())
@@ -49,7 +49,7 @@ var lockedOutRole = rdmatest.NewRole("locked out", func(args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := syscall.Setuid(nobody); err != nil {
+	if err := syscall.Setuid(rdmatest.Nobody); err != nil {
 		return err
 	}
 	fmt.Println(l.Addr())

@@ -118,12 +118,6 @@ func TestTwoHostsAConnectionDroppedIntoABlackHoleBlocksNoCleanup(t *testing.T) {
 	s.meet()
 }
 
-func cpuTime(t *testing.T) time.Duration {
-	var usage syscall.Rusage
-	require.NoError(t, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
-}
-
 func TestTwoHostsBlockedReadersCostNoCPUAndNoThreads(t *testing.T) {
 	s := newSite(t, transport.ListenConfig{Options: unaided})
 	threads := rdmatest.Threads()
@@ -139,9 +133,9 @@ func TestTwoHostsBlockedReadersCostNoCPUAndNoThreads(t *testing.T) {
 	var used time.Duration
 	rest := form(500*time.Millisecond, 5*time.Second)
 	eventually(t, "the process comes to rest", func() bool {
-		before := cpuTime(t)
+		before := rdmatest.CPUTime()
 		time.Sleep(rest)
-		used = cpuTime(t) - before
+		used = rdmatest.CPUTime() - before
 		return used < rest/100
 	})
 

@@ -3,6 +3,7 @@ package rdmatest
 import (
 	"os/exec"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -16,4 +17,11 @@ func runAs(cmd *exec.Cmd, uid uint32) {
 
 func limitLockedMemory(bytes uint64) error {
 	return unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: bytes, Max: bytes})
+}
+
+// CPUTime returns the processor time that this process has used. It exists only on Linux.
+func CPUTime() time.Duration {
+	var usage unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_SELF, &usage) // fails only on bad arguments
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }

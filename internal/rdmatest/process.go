@@ -56,6 +56,15 @@ func StartProgram(t testing.TB, program string, args ...string) *Process {
 	return start(t, program, exec.Command("stdbuf", append([]string{"-oL", program}, args...)...))
 }
 
+// StartHeld starts a process that becomes the shell command on its first line of input, so
+// that a tracer can attach before the command has done anything.
+func StartHeld(t testing.TB, command string) *Process {
+	t.Helper()
+	p := StartProgram(t, "sh", "-c", "echo held; read line; exec "+command)
+	p.WaitFor("held")
+	return p
+}
+
 func start(t testing.TB, name string, cmd *exec.Cmd) *Process {
 	t.Helper()
 	p := &Process{t: t, name: name, cmd: cmd, exited: make(chan struct{})}

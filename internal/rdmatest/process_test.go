@@ -44,7 +44,7 @@ func TestRoleConversation(t *testing.T) {
 
 func TestRoleWithUserAndLimit(t *testing.T) {
 	RequireGuest(t)
-	child := identify.AsUser(65534).WithMemlock(0).WithEnv("COLOUR=red").Start(t)
+	child := identify.AsUser(Nobody).WithMemlock(0).WithEnv("COLOUR=red").Start(t)
 	assert.Equal(t, "65534 65534 0 red", child.ReadLine())
 	require.NoError(t, child.Wait())
 }

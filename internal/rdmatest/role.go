@@ -46,6 +46,9 @@ func NewRole(name string, run func(args []string) error) Role {
 	return Role{name: name}
 }
 
+// Nobody is the user and group id that has no privileges.
+const Nobody = 65534
+
 // AsUser returns the role, set to start with this user and group id. That takes root, so the
 // test needs RequireGuest.
 func (r Role) AsUser(uid uint32) Role {

@@ -14,13 +14,6 @@ import (
 	"github.com/netverbs/netverbs/internal/rdmatest"
 )
 
-// startHeld starts a program's process, which becomes the program on its first line of input.
-func startHeld(t *testing.T, command string) *rdmatest.Process {
-	p := rdmatest.StartProgram(t, "sh", "-c", "echo held; read line; exec "+command)
-	p.WaitFor("held")
-	return p
-}
-
 func attach(t *testing.T, pid int) *Tracer {
 	tracer, err := Attach(pid)
 	require.NoError(t, err)
@@ -51,7 +44,7 @@ func TestCountsRping(t *testing.T) {
 	const pings = 25
 	arguments := " -a " + rdmatest.Addr(t).String() + " -p 7301 -C " + strconv.Itoa(pings)
 	server := rdmatest.StartProgram(t, "rping", strings.Fields("-s -d"+arguments)...)
-	client := startHeld(t, "rping -c"+arguments)
+	client := rdmatest.StartHeld(t, "rping -c"+arguments)
 	tracer := attach(t, client.PID())
 	require.Eventually(t, func() bool {
 		return strings.Contains(rdmatest.Run(t, "rdma", "resource", "show", "cm_id"), "LISTEN")
