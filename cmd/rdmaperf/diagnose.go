@@ -85,16 +85,11 @@ func (u checkup) run(ctx context.Context, c console, format report.Format, nameW
 func declareDoctor(f *flags) action {
 	var options doctor.Options
 	f.add("-d, -device NAME", "check only this device", text(&options.Device))
-	withPort := f.port(1)
+	withPort := f.serverPort()
 	f.timeout(&options.Timeout, "each connection", 10*time.Second)
 	format := f.format()
 	return func(ctx context.Context, c console, server string) (err error) {
-		if server != "" {
-			options.Server, err = withPort(server)
-		} else if f.given["port"] {
-			err = usagef("-port needs a server's address")
-		}
-		if err != nil {
+		if options.Server, err = withPort(server); err != nil {
 			return err
 		}
 		return checkup{}.run(ctx, c, *format, len("namespace"), func(found func(check.Finding)) { doctor.Examine(ctx, options, found) })

@@ -19,7 +19,7 @@ func declareTest(test workload.Test) func(*flags) action {
 		var client session.Client
 		f.heading("Connecting")
 		f.add("-d, -device NAME", "the local device (default by route, or the first)", text(&client.Device))
-		withPort := f.port(1)
+		withPort := f.serverPort()
 		f.timeout(&client.Timeout, "each connection, and each answer from the server", 30*time.Second)
 		f.heading("Output")
 		format, histograms := f.format(report.Benchstat), false
@@ -29,12 +29,8 @@ func declareTest(test workload.Test) func(*flags) action {
 
 		return func(ctx context.Context, c console, server string) error {
 			byKind, err := p.specs(f)
-			switch {
-			case err != nil:
-			case server != "":
+			if err == nil {
 				client.Address, err = withPort(server)
-			case f.given["port"]:
-				err = usagef("-port needs a server's address")
 			}
 			if err != nil {
 				return err
