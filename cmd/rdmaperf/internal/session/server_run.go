@@ -3,7 +3,6 @@ package session
 import (
 	"context"
 	"net/netip"
-	"runtime/debug"
 
 	"github.com/netverbs/netverbs/cmd/rdmaperf/internal/host"
 	"github.com/netverbs/netverbs/cmd/rdmaperf/internal/workload"
@@ -63,16 +62,6 @@ func (t *serverTest) open(control netip.Addr) error {
 	tidyHeap()
 	return nil
 }
-
-func linkFor(kind workload.Kind, local netip.Addr) *host.Link {
-	if kind == workload.TCP {
-		return nil
-	}
-	return host.LinkAt(local)
-}
-
-// tidyHeap does now what the collector and the scavenger would do during a run.
-func tidyHeap() { debug.FreeOSMemory() }
 
 func (t *serverTest) measure(limit workload.Limit) error {
 	if _, err := t.client.receive(0, stepRun); err != nil {
