@@ -118,7 +118,7 @@ func FuzzStream(f *testing.F) {
 			}
 			require.GreaterOrEqual(t, h.flight.credits, 0)
 			require.LessOrEqual(t, h.grown, 4*fuzzMaxWindow)
-			require.LessOrEqual(t, h.Counters().Spilled, Buffered+3*fuzzMaxWindow)
+			require.LessOrEqual(t, h.rx.spill.size, Buffered+3*fuzzMaxWindow)
 			require.LessOrEqual(t, len(h.outbox)+len(h.tasks), 16)
 		}
 		for len(h.Readable()) > 0 {

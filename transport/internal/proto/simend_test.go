@@ -64,7 +64,7 @@ func (e *simEnd) flush() {
 		e.unsent = nil
 	}
 	switch counters := s.Counters(); {
-	case counters.Spilled > Buffered+3*e.maxWindow:
+	case s.rx.spill.size > Buffered+3*e.maxWindow:
 		must(false, "unread bytes pile up")
 	case e.written-counters.Unconfirmed > e.arrived:
 		must(false, "bytes are confirmed before they arrive")

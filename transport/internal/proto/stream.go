@@ -102,7 +102,6 @@ type Counters struct {
 	Written, Read             uint64
 	SendWindow, ReceiveWindow int
 	Unconfirmed               int // written, and not known to have arrived
-	Spilled                   int
 }
 
 // Counters returns the totals so far.
@@ -111,6 +110,5 @@ func (s *Stream) Counters() Counters {
 		Written: s.tx.written, Read: s.rx.received - uint64(s.rx.buffered()),
 		SendWindow: len(s.tx.window.Bytes), ReceiveWindow: len(s.rx.window.Bytes),
 		Unconfirmed: int(s.tx.written - max(s.tx.freed, s.flight.deliveredBytes)),
-		Spilled:     s.rx.spill.size,
 	}
 }
