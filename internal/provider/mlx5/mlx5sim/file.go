@@ -30,9 +30,12 @@ type object struct {
 	tag     uint64 // names it in events
 	parents []*object
 	users   int
-	state   any    // a *cq, *qp or *srq
+	state   any    // a *cq, *qp or an SRQ's *receiveRing
 	forget  func() // tells the card, if not nil
 }
+
+// pd is the first parent of a queue pair, and of an SRQ.
+func (o *object) pd() *object { return o.parents[0] }
 
 // add gives o the lowest free handle, as the kernel does. The card's number has
 // no byte that is zero, so that a misplaced field shows.
