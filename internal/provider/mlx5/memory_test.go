@@ -21,6 +21,7 @@ import (
 // It goes where neither a fresh ring nor a record holds anything.
 const mark, markOffset = 0x6b72616d_6b72616d, 8
 
+// putMark writes through a bare address, which is all that a command tells of a mapping.
 func putMark(address uint64) {
 	address += markOffset
 	**(**uint64)(unsafe.Pointer(&address)) = mark

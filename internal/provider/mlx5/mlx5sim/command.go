@@ -54,6 +54,7 @@ func decode(request []byte) (*Command, error) {
 	}
 	c := &Command{Object: header.ObjectID, Method: header.MethodID}
 	for at := 0; at < len(attrs); at += attrSize {
+		// Not a copy: the kernel writes handles and flags back into the request.
 		c.Attrs = append(c.Attrs, Attr{Attr: (*abi.Attr)(unsafe.Pointer(&attrs[at]))})
 	}
 	return c, nil

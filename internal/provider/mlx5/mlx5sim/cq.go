@@ -101,6 +101,7 @@ func (q *cq) push(e *Entry, solicited bool) {
 	e[63] = e[63]&^1 | byte(q.produced/q.size%2)
 	copy(slot, e[:60])
 	dmasync.Release()
+	// The word that holds the owner bit goes last, in one store, since it publishes the rest.
 	atomic.StoreUint32((*uint32)(unsafe.Pointer(&slot[60])), *(*uint32)(unsafe.Pointer(&e[60])))
 	if q.produced++; solicited {
 		q.lastSolicited = q.produced

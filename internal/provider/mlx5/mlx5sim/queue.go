@@ -34,7 +34,8 @@ func pin(ring, size, alignment, record uint64) (Queue, error) {
 	return Queue{Ring: memoryAt(ring, size), Record: memoryAt(record, recordSize)}, nil
 }
 
-// word reads one of the record's two, and so learns of all that it publishes.
+// word reads one of the record's two, and so learns of all that it publishes. The
+// load is atomic since the provider writes meanwhile; pin has checked the alignment.
 func (q *Queue) word(i int) uint32 {
 	raw := atomic.LoadUint32((*uint32)(unsafe.Pointer(&q.Record[4*i])))
 	dmasync.Acquire()

@@ -59,6 +59,7 @@ func onAttr(object, method, id uint16, spoil func(mlx5sim.Attr)) change {
 	}
 }
 
+// edit spoils an input in place, as the kernel structure that its bytes are.
 func edit[T any](spoil func(*T)) func(mlx5sim.Attr) {
 	return func(a mlx5sim.Attr) { spoil((*T)(unsafe.Pointer(&a.Input()[0]))) }
 }
