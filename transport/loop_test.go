@@ -13,7 +13,7 @@ import (
 
 // A loopSession stands in for the connection manager: closing either end ends both.
 type loopSession struct {
-	ctx    context.Context //nolint:containedctx // it is what Context returns
+	ctx    context.Context // it is what Context returns
 	cancel context.CancelFunc
 	qp     *verbs.QP
 }

@@ -44,7 +44,7 @@ const (
 // A service takes orders on each connection of a listener.
 type service struct {
 	net.Listener
-	ctx      context.Context //nolint:containedctx // its life
+	ctx      context.Context // its life
 	cancel   context.CancelFunc
 	accepter <-chan outcome
 	handlers sync.WaitGroup

@@ -21,7 +21,7 @@ var datagram = cm.Config{PortSpace: cm.Datagram}
 // A side is Go's half of a test. Its failures fail the test.
 type side struct {
 	t       *testing.T
-	ctx     context.Context //nolint:containedctx // it bounds the whole test
+	ctx     context.Context // it bounds the whole test
 	addr    netip.Addr
 	channel *cm.Channel
 	pd      *verbs.PD
