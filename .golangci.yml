@@ -65,7 +65,6 @@ linters:
           files:
             - "!$test"
             - "!**/internal/{abi,provider,sys,ucma,uverbs}/**"
-            - "!**/verbs/memory*.go"
           deny:
             - {pkg: unsafe$, desc: only the code that shares memory with the kernel or a device may use it}
         rdmaperf:
@@ -108,7 +107,7 @@ linters:
           deny:
             - {pkg: github.com/netverbs/netverbs/internal/provider, desc: it is above the kernel commands}
         leaves:
-          files: ["${config-path}/netpoll/**", "${config-path}/internal/{abi,control,rdmatest,slots,spin,turn}/**", "!$test"]
+          files: ["${config-path}/netpoll/**", "${config-path}/internal/{abi,control,explain,rdmatest,slots,spin,turn}/**", "!$test"]
           list-mode: lax
           allow: [github.com/netverbs/netverbs/internal/turn]
           deny:

@@ -8,18 +8,17 @@ import (
 	"syscall"
 
 	"github.com/netverbs/netverbs/internal/abi"
+	"github.com/netverbs/netverbs/internal/explain"
 	"github.com/netverbs/netverbs/internal/ucma"
 	"github.com/netverbs/netverbs/verbs"
 )
 
-const addDeviceHint = "`rdma link` lists the devices, and `rdma link add rxe0 type rxe netdev eth0` adds a Soft-RoCE one"
-
 var (
 	errLoopback = fmt.Errorf("%w: the loopback interface has none; use the address of an interface that has one (%s)",
-		verbs.ErrNoDevice, addDeviceHint)
+		verbs.ErrNoDevice, explain.AddDevice)
 
 	errNoServedAddress = fmt.Errorf("%w: no address in this network namespace is on an interface that has one; "+
-		"a container needs the host's network or a device of its own (%s)", verbs.ErrNoDevice, addDeviceHint)
+		"a container needs the host's network or a device of its own (%s)", verbs.ErrNoDevice, explain.AddDevice)
 )
 
 // explainOpen says what to do if err is from opening the device.
@@ -28,8 +27,7 @@ func explainOpen(err error) error {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENODEV):
 		return fmt.Errorf("%w: %w; run `modprobe rdma_ucm`, or pass /dev/infiniband into the container", verbs.ErrNoDevice, err)
 	case errors.Is(err, fs.ErrPermission):
-		return fmt.Errorf("%w; this user needs to read and write it (its usual mode is 0666), "+
-			"and a container must be allowed the device", err)
+		return explain.Permission(err)
 	}
 	return err
 }
@@ -40,7 +38,7 @@ func (c *Channel) explainBind(err error, local ucma.Address) error {
 	case errors.Is(err, syscall.EACCES):
 		return fmt.Errorf("%w: ports below 1024 need CAP_NET_BIND_SERVICE", err)
 	case errors.Is(err, syscall.ENODEV):
-		return fmt.Errorf("%w on the interface of %v (%w); %s", verbs.ErrNoDevice, local.Addr(), err, addDeviceHint)
+		return fmt.Errorf("%w on the interface of %v (%w); %s", verbs.ErrNoDevice, local.Addr(), err, explain.AddDevice)
 	case !errors.Is(err, syscall.EADDRNOTAVAIL):
 		return err
 	case !local.Addr().IsUnspecified() && !c.canBind(local):
@@ -62,7 +60,7 @@ func (c *Channel) explainResolve(err error, remote netip.Addr) error {
 		return fmt.Errorf("%w: %w", err, errLoopback)
 	case errors.Is(err, syscall.ENODEV):
 		return fmt.Errorf("%w on the interface that leads there, in this network namespace (%w); %s",
-			verbs.ErrNoDevice, err, addDeviceHint)
+			verbs.ErrNoDevice, err, explain.AddDevice)
 	}
 	return c.explainUnserved(err)
 }

@@ -23,7 +23,7 @@ type ID struct {
 	port          int
 	mtu           verbs.MTU
 	local, remote netip.AddrPort
-	ctx           context.Context //nolint:containedctx // it is what Context returns
+	ctx           context.Context // it is what Context returns
 	cancel        context.CancelCauseFunc
 
 	finishOnce, closeOnce sync.Once
@@ -98,7 +98,11 @@ func (id *ID) Context() context.Context { return id.ctx }
 
 // Err returns nil while the id is alive, and then the cause that [ID.Context] has
 // or is about to have. It is set before the queue pair is flushed.
-func (id *ID) Err() error { return id.firstCause() }
+func (id *ID) Err() error {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	return id.cause
+}
 
 // Close rejects or disconnects the peer with a single message, and frees the id
 // (rdma_destroy_id). It does not wait for the peer. The attached RC queue pair

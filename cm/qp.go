@@ -80,7 +80,7 @@ func (id *ID) readyQP(terms *terms) error {
 	}
 	id.qpMu.Lock()
 	defer id.qpMu.Unlock()
-	if err := id.firstCause(); err != nil {
+	if err := id.Err(); err != nil {
 		return err
 	}
 	if !id.incoming {

@@ -92,19 +92,13 @@ func (id *ID) endLocked(cause error) bool {
 func (id *ID) finish() {
 	id.finishOnce.Do(func() {
 		id.stopQP()
-		id.cancel(id.firstCause())
+		id.cancel(id.Err())
 	})
-}
-
-func (id *ID) firstCause() error {
-	id.mu.Lock()
-	defer id.mu.Unlock()
-	return id.cause
 }
 
 // fail closes an id whose handshake cannot go on, so that the peer hears at
 // once. It returns the first cause, of which err may be only a symptom.
 func (id *ID) fail(err error) error {
 	_ = id.close(err) // the cause says more
-	return id.firstCause()
+	return id.Err()
 }

@@ -27,7 +27,7 @@ type listener struct {
 	fromTCP chan tcpResult
 
 	closed  atomic.Bool
-	ctx     context.Context //nolint:containedctx // its life, which Close or a failure ends
+	ctx     context.Context // its life, which Close or a failure ends
 	stop    context.CancelCauseFunc
 	running sync.WaitGroup
 }

@@ -50,7 +50,7 @@ type conn struct {
 
 	// These do not change once it runs, or have their own synchronization.
 	link
-	options       Options // but KeepAlive and Linger are under mu
+	options       Options // but KeepAlive, Linger and TrafficClass are under mu
 	network       string
 	local, remote *net.TCPAddr
 	session       session

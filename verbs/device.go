@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/netverbs/netverbs/internal/control"
+	"github.com/netverbs/netverbs/internal/explain"
 	"github.com/netverbs/netverbs/internal/provider"
 	"github.com/netverbs/netverbs/internal/sys"
 	"github.com/netverbs/netverbs/internal/uverbs"
@@ -73,8 +74,7 @@ func explainOpen(err error) error {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENXIO), errors.Is(err, syscall.ENODEV):
 		return fmt.Errorf("%w: %w; in a container, pass /dev/infiniband in", ErrNoDevice, err)
 	case errors.Is(err, fs.ErrPermission):
-		return fmt.Errorf("%w; this user needs to read and write it (its usual mode is 0666), "+
-			"and a container must be allowed the device", err)
+		return explain.Permission(err)
 	}
 	return err
 }

@@ -4,10 +4,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/netverbs/netverbs/internal/explain"
 	"github.com/netverbs/netverbs/internal/sys"
 )
-
-const addDeviceHint = "`rdma link` lists the devices, and `rdma link add rxe0 type rxe netdev eth0` adds a Soft-RoCE one"
 
 // DeviceInfo is what is known of a device without opening it (ibv_device).
 type DeviceInfo struct {
@@ -69,9 +68,9 @@ func Open(name string) (*Device, error) {
 	case i >= 0:
 		return devices[i].Open()
 	case name != "":
-		return nil, opError("open", fmt.Errorf("%w named %q; %s", ErrNoDevice, name, addDeviceHint))
+		return nil, opError("open", fmt.Errorf("%w named %q; %s", ErrNoDevice, name, explain.AddDevice))
 	case len(devices) > 0:
 		return devices[0].Open() // says why it is not supported
 	}
-	return nil, opError("open", fmt.Errorf("%w; %s", ErrNoDevice, addDeviceHint))
+	return nil, opError("open", fmt.Errorf("%w; %s", ErrNoDevice, explain.AddDevice))
 }

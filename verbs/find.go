@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+
+	"github.com/netverbs/netverbs/internal/explain"
 )
 
 // FindByAddr returns the device that serves a local IP address, and the GID to
@@ -70,7 +72,7 @@ func find(what string, matches func(GIDEntry) bool) (DeviceInfo, GIDEntry, error
 	if err != nil {
 		return DeviceInfo{}, GIDEntry{}, err
 	}
-	failures := opError("find device", fmt.Errorf("%w for %s; %s", ErrNoDevice, what, addDeviceHint))
+	failures := opError("find device", fmt.Errorf("%w for %s; %s", ErrNoDevice, what, explain.AddDevice))
 	for _, info := range devices {
 		entries, err := info.gids()
 		failures = errors.Join(failures, err)

@@ -5,7 +5,6 @@ import (
 	"net/netip"
 
 	"github.com/netverbs/netverbs/internal/abi"
-	"github.com/netverbs/netverbs/internal/uverbs"
 )
 
 // A GID is a port's global address (ibv_gid). On RoCE it is an IP address.
@@ -66,7 +65,7 @@ func (d *Device) GIDs() ([]GIDEntry, error) {
 
 func (d *Device) gids() ([]GIDEntry, error) {
 	var table []abi.GIDEntry
-	err := using(func() (err error) { table, err = d.file.QueryGIDTable(uverbs.MaxGIDEntries); return err }, &d.res)
+	err := using(func() (err error) { table, err = d.file.QueryGIDTable(); return err }, &d.res)
 	entries := make([]GIDEntry, len(table))
 	for i := range table {
 		e := &table[i]

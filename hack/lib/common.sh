@@ -45,3 +45,19 @@ modules() {
 
 # has_device succeeds if this machine has an RDMA port that is up.
 has_device() { grep -qs ACTIVE /sys/class/infiniband/*/ports/*/state; }
+
+# run_all PREFIX NAME... calls the function PREFIX_NAME for each name, even after a failure,
+# prints the time that each took, and exits.
+run_all() {
+  local name started verdict summary='' status=0
+  for name in "${@:2}"; do
+    echo "== $name"
+    started=$SECONDS verdict=ok
+    # Not part of a condition, where bash would ignore set -e.
+    (set -e && "$1_$name")
+    (($? == 0)) || verdict=FAIL status=1
+    printf -v summary '%s%-5s %-9s %4d s\n' "$summary" "$verdict" "$name" $((SECONDS - started))
+  done
+  printf '\n%s      %-9s %4d s\n' "$summary" total "$SECONDS"
+  exit "$status"
+}

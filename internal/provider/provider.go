@@ -16,7 +16,7 @@ import (
 	"github.com/netverbs/netverbs/internal/uverbs"
 )
 
-// ErrQueueFull is returned, bare, by the Put methods.
+// ErrQueueFull is returned, bare, by PutSend.
 var ErrQueueFull = errors.New("queue is full")
 
 // A Context is an open device. Its methods may run concurrently, except Close,

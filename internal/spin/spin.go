@@ -28,9 +28,8 @@ var (
 	procsExpiry atomic.Int64
 )
 
-// Until calls done until it returns true or limit passes, and reports which.
-// With no processor to spare it returns false at once.
-func Until(limit time.Duration, done func() bool) bool {
+// until is Backoff.Until that skips no wait.
+func until(limit time.Duration, done func() bool) bool {
 	now := time.Since(start)
 	if int64(now) >= procsExpiry.Load() {
 		procs.Store(int32(runtime.GOMAXPROCS(0)))
@@ -56,13 +55,14 @@ type Backoff struct {
 	misses, skips atomic.Int32
 }
 
-// Until is the package's Until, unless it is this wait's turn to be skipped.
+// Until calls done until it returns true or limit passes, and reports which. It returns
+// false at once if no processor is to spare, or it is this wait's turn to be skipped.
 func (b *Backoff) Until(limit time.Duration, done func() bool) bool {
 	if b.skips.Load() > 0 {
 		b.skips.Add(-1)
 		return false
 	}
-	if Until(limit, done) {
+	if until(limit, done) {
 		if b.misses.Load() != 0 {
 			b.misses.Store(0)
 		}
@@ -77,7 +77,7 @@ func (b *Backoff) Until(limit time.Duration, done func() bool) bool {
 // Poll spins for limit, and from then on sleeps up to a millisecond between
 // calls of done, until it returns true.
 func Poll(limit time.Duration, done func() bool) {
-	if Until(limit, done) {
+	if until(limit, done) {
 		return
 	}
 	for nap := firstNap; !done(); nap = min(2*nap, lastNap) {

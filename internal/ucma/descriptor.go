@@ -65,7 +65,7 @@ var messages = sync.Pool{New: func() any { return new(message) }}
 // send writes one command. If it has a response or an option value, extra is
 // that, and address is the field of in that points to it.
 func (d *descriptor) send(command uint32, in []byte, address *uint64, extra []byte) error {
-	m := messages.Get().(*message) //nolint:forcetypeassert // the pool holds nothing else
+	m := messages.Get().(*message)
 	defer messages.Put(m)
 	if address != nil {
 		*address = abi.Address(m.extra[:])

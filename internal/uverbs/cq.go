@@ -20,8 +20,9 @@ type CQParams struct {
 	UserHandle uint64 // comes back in events
 }
 
-// CreateCQ makes a completion queue, and returns the depth granted.
-func (f *File) CreateCQ(params CQParams, p Private) (cq Handle, depth uint32, err error) {
+// CreateCQ makes a completion queue.
+func (f *File) CreateCQ(params CQParams, p Private) (Handle, error) {
+	var depth uint32 // the kernel insists on reporting it, and each provider knows better
 	c := f.Command(abi.UVERBS_OBJECT_CQ, abi.UVERBS_METHOD_CQ_CREATE).
 		Uint32(abi.UVERBS_ATTR_CREATE_CQ_CQE, params.Depth).
 		Uint64(abi.UVERBS_ATTR_CREATE_CQ_USER_HANDLE, params.UserHandle).
@@ -30,8 +31,7 @@ func (f *File) CreateCQ(params CQParams, p Private) (cq Handle, depth uint32, er
 	if params.Channel != NoChannel {
 		c.Object(abi.UVERBS_ATTR_CREATE_CQ_COMP_CHANNEL, Handle(params.Channel))
 	}
-	cq, err = c.private(p).Create(abi.UVERBS_ATTR_CREATE_CQ_HANDLE)
-	return cq, depth, err
+	return c.private(p).Create(abi.UVERBS_ATTR_CREATE_CQ_HANDLE)
 }
 
 // ResizeCQ changes a completion queue's depth.

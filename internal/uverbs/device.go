@@ -33,10 +33,10 @@ func (f *File) QueryPort(port uint8) (resp abi.QueryPortRespEx, err error) {
 }
 
 // QueryGIDTable returns the valid entries of all ports. The kernel answers
-// EINVAL if there are more than limit; at most MaxGIDEntries fit a command.
-func (f *File) QueryGIDTable(limit int) ([]abi.GIDEntry, error) {
+// EINVAL if there are more than maxGIDEntries.
+func (f *File) QueryGIDTable() ([]abi.GIDEntry, error) {
 	var count uint64
-	table := make([]byte, limit*gidEntrySize)
+	table := make([]byte, maxGIDEntries*gidEntrySize)
 	err := f.Command(abi.UVERBS_OBJECT_DEVICE, abi.UVERBS_METHOD_QUERY_GID_TABLE).
 		Uint64(abi.UVERBS_ATTR_QUERY_GID_TABLE_ENTRY_SIZE, gidEntrySize).
 		Out(abi.UVERBS_ATTR_QUERY_GID_TABLE_RESP_ENTRIES, table).
@@ -53,5 +53,5 @@ func (f *File) QueryGIDTable(limit int) ([]abi.GIDEntry, error) {
 
 const gidEntrySize = 32
 
-// MaxGIDEntries follows from an attribute's 16-bit length.
-const MaxGIDEntries = (1<<16 - 1) / gidEntrySize
+// maxGIDEntries follows from an attribute's 16-bit length.
+const maxGIDEntries = (1<<16 - 1) / gidEntrySize

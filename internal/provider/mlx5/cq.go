@@ -55,7 +55,7 @@ func (c *context) CreateCQ(params uverbs.CQParams) (provider.CQ, error) {
 		private.Extra = func(command *uverbs.Command) { command.Uint32(abi.MLX5_IB_ATTR_CREATE_CQ_UAR_INDEX, c.uar.id) }
 	}
 	params.Depth = uint32(size - 1)
-	if q.handle, _, err = c.file.CreateCQ(params, private); err != nil {
+	if q.handle, err = c.file.CreateCQ(params, private); err != nil {
 		return nil, errors.Join(err, memory.free())
 	}
 	q.number = resp.Cqn

@@ -20,7 +20,7 @@ type cq struct {
 
 func (c *context) CreateCQ(params uverbs.CQParams) (provider.CQ, error) {
 	var resp abi.RxeCreateCQResp
-	handle, _, err := c.file.CreateCQ(params, uverbs.Private{Out: abi.Bytes(&resp)})
+	handle, err := c.file.CreateCQ(params, uverbs.Private{Out: abi.Bytes(&resp)})
 	if err != nil {
 		return nil, err
 	}

@@ -14,7 +14,7 @@ import (
 // slots, of which one stays empty. Each side writes one index, after the
 // slots that it covers, and reads the other's before touching a slot.
 //
-// All casts of mapped memory in this package go through mapRing and slotAt.
+// All casts of mapped memory in this package are in this file.
 type ring struct {
 	memory []byte
 	header *abi.RxeQueueBuf
@@ -56,6 +56,7 @@ func slotAt[T any](r *ring, index uint32) (*T, []byte) {
 // view returns a member of one of the kernel's unions.
 func view[T any](union *[120]byte) *T { return (*T)(unsafe.Pointer(union)) }
 
+// putSegments fills the rest of a slot, which the kernel reads as an array of segments.
 func putSegments(to []byte, segments []abi.SGE) {
 	list := unsafe.Slice((*abi.SGE)(unsafe.Pointer(unsafe.SliceData(to))), len(to)/int(unsafe.Sizeof(abi.SGE{})))
 	for i := range segments { //nolint:staticcheck // unlike copy, this cannot drop a segment in silence

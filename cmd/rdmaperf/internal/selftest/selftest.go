@@ -110,10 +110,10 @@ func loopPath(device host.Device) (verbs.Path, error) {
 	return verbs.Path{}, errors.New("no port is active")
 }
 
-// merit prefers the GIDs that programs use: RoCE v2, with an address that was set on purpose.
+// merit prefers the GID that verbs.FindByInterface would: RoCE v2 first, then an address that was set on purpose.
 func merit(gid host.GID) (merit int) {
 	for _, good := range []bool{gid.Type == verbs.GIDRoCEv2.String(), gid.GID.Is4(), !gid.GID.IsLinkLocalUnicast()} {
-		if good {
+		if merit *= 2; good {
 			merit++
 		}
 	}
