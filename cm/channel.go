@@ -16,10 +16,14 @@ import (
 type Channel struct {
 	file     *ucma.File
 	chores   chores
-	endings  chores // apart, so that news of an end waits for no slow command
+	endings  sync.WaitGroup // a goroutine each, so that news of an end waits for no other id
 	loopDone chan struct{}
 	shutOnce sync.Once
 	closeErr error
+
+	// closers is held to stop a queue pair for Close. Closers thus reach the kernel's
+	// line one at a time, and thousands of them do not hold up news of an end.
+	closers sync.Mutex
 
 	mu        sync.Mutex
 	endpoints map[uint64]endpoint // by the UID in their events; nil once shut
@@ -52,7 +56,7 @@ func NewChannel() (*Channel, error) {
 func (c *Channel) Close() error {
 	c.shut(ErrClosed)
 	<-c.loopDone
-	c.endings.running.Wait()
+	c.endings.Wait()
 	c.chores.running.Wait()
 	if c.closeErr != nil {
 		return fmt.Errorf("cm: close channel: %w", c.closeErr)

@@ -77,4 +77,3 @@ func (id *ID) reportLocked(event Event) {
 	}
 	id.mu.broadcast()
 }
-

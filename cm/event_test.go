@@ -5,10 +5,13 @@ import (
 	"net/netip"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/netverbs/netverbs/internal/control"
+	"github.com/netverbs/netverbs/internal/rdmatest"
 	"github.com/netverbs/netverbs/internal/ucma"
 )
 
@@ -69,4 +72,44 @@ func TestMulticastErrors(t *testing.T) {
 	require.NoError(t, lost.awaitJoin(t.Context()))
 	lost.deliver(failure)
 	assert.Equal(t, []Event{{Type: EventMulticastError, Err: syscall.ENETRESET, Group: lost.addr}}, unreadEvents(t, id))
+}
+
+func TestAnEndWaitsForNoOtherID(t *testing.T) {
+	channel := new(Channel)
+	defer channel.endings.Wait()
+	channel.closers.Lock() // as in a mass close
+	for range 4 * control.MaxConcurrent {
+		busy := channel.newID(nil, Config{}, stateConnecting)
+		busy.qpMu.Lock() // as in a slow move to RTR
+		defer busy.qpMu.Unlock()
+		busy.act(&ucma.Event{Type: ucma.Rejected})
+	}
+	id := channel.newID(nil, Config{}, stateEstablished)
+	id.act(&ucma.Event{Type: ucma.DeviceRemoval})
+	select {
+	case <-id.Context().Done():
+	case <-time.After(30 * time.Second):
+		t.Error("the id did not end")
+	}
+}
+
+func TestUnreachableGivesWayToTheRealOutcome(t *testing.T) {
+	rdmatest.Require(t)
+	rdmatest.CheckLeaks(t)
+	channel, err := NewChannel()
+	require.NoError(t, err)
+	defer func() { require.NoError(t, channel.Close()) }()
+	unreachable := func() *ID {
+		id, err := channel.setUp(Config{}, stateConnecting, func(id *ID) error { return id.kernel.Destroy() })
+		require.NoError(t, err)
+		id.deliver(&ucma.Event{Type: ucma.Unreachable, Status: -int32(syscall.ETIMEDOUT)})
+		channel.chores.running.Wait()
+		return id
+	}
+
+	rejected, silent := unreachable(), unreachable()
+	rejected.deliver(&ucma.Event{Type: ucma.Rejected, Status: int32(ReasonRefused)})
+	require.ErrorIs(t, rejected.Err(), syscall.ECONNREFUSED)
+	require.ErrorIs(t, silent.awaitState(t.Context(), stateReplied), syscall.ETIMEDOUT)
+	assert.Len(t, unreadEvents(t, rejected), 1)
 }

@@ -118,7 +118,7 @@ func (id *ID) close(cause error) (err error) {
 		id.mu.broadcast()
 		id.mu.Unlock()
 
-		id.finish()
+		id.finishBehind(&id.channel.closers)
 		err = errors.Join(id.leaveGroups(), id.kernel.Destroy())
 		id.channel.unregister(id.kernel.UID)
 	})

@@ -1,6 +1,8 @@
 package cm
 
 import (
+	"sync"
+
 	"github.com/netverbs/netverbs/internal/abi"
 	"github.com/netverbs/netverbs/verbs"
 )
@@ -129,10 +131,15 @@ func (id *ID) settleInit() error {
 
 // stopQP flushes an RC queue pair, which the kernel leaves carrying data even
 // after a disconnect. A UD one may be serving others.
-func (id *ID) stopQP() {
+func (id *ID) stopQP(line *sync.Mutex) {
 	id.qpMu.Lock()
 	defer id.qpMu.Unlock()
-	if id.qp != nil && id.config.PortSpace == Connected {
-		_ = id.qp.Modify(verbs.ToError{}) // fails only if it is closed, reset or removed, and so stopped
+	if id.qp == nil || id.config.PortSpace != Connected {
+		return
 	}
+	if line != nil {
+		line.Lock()
+		defer line.Unlock()
+	}
+	_ = id.qp.Modify(verbs.ToError{}) // fails only if it is closed, reset or removed, and so stopped
 }

@@ -2,12 +2,15 @@ package cm
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/netverbs/netverbs/internal/abi"
 	"github.com/netverbs/netverbs/internal/ucma"
 )
 
-// This file is what an id does about the kernel's events.
+// betterNewsTime lets the event of a rejection or a disconnect, which also end an id's
+// attributes, come before it is taken to be unreachable. The kernel took a minute by then.
+const betterNewsTime = time.Second
 
 func (id *ID) deliver(event *ucma.Event) {
 	id.mu.Lock()
@@ -21,9 +24,14 @@ func (id *ID) deliver(event *ucma.Event) {
 	// and goes on with the handshake. Once it has given up, it has no attributes.
 	failure := ucma.Event{Type: event.Type, Status: event.Status}
 	id.channel.chores.add(func() {
-		if _, err := id.kernel.QPAttr(abi.IB_QPS_INIT); err != nil {
-			id.act(&failure)
+		if _, err := id.kernel.QPAttr(abi.IB_QPS_INIT); err == nil {
+			return
 		}
+		time.AfterFunc(betterNewsTime, func() {
+			if id.Err() == nil {
+				id.act(&failure)
+			}
+		})
 	})
 }
 
@@ -46,12 +54,12 @@ func (id *ID) act(event *ucma.Event) {
 	switch {
 	case event.Type == ucma.Disconnected:
 		// Even after our own Disconnect, since the two requests may have crossed.
-		id.channel.endings.add(func() {
+		id.channel.endings.Go(func() {
 			id.finish()
 			id.channel.chores.add(func() { _ = id.kernel.Disconnect() }) // fails only if the id has gone, which answers too
 		})
 	case ended:
-		id.channel.endings.add(id.finish)
+		id.channel.endings.Go(id.finish)
 	}
 }
 

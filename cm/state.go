@@ -1,6 +1,9 @@
 package cm
 
-import "context"
+import (
+	"context"
+	"sync"
+)
 
 // A state is how far an id has come. An id that is over keeps its last state.
 type state uint8
@@ -89,9 +92,12 @@ func (id *ID) endLocked(cause error) bool {
 
 // finish stops the queue pair of an id that is over, and only then cancels the
 // context, so that whoever sees it end knows that the peer is shut out.
-func (id *ID) finish() {
+func (id *ID) finish() { id.finishBehind(nil) }
+
+// finishBehind is finish that first queues for a lock, if there is one.
+func (id *ID) finishBehind(line *sync.Mutex) {
 	id.finishOnce.Do(func() {
-		id.stopQP()
+		id.stopQP(line)
 		id.cancel(id.Err())
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/netverbs/netverbs/internal/abi"
 )
@@ -56,10 +57,13 @@ func pathOf(dest *abi.QPDest) Path {
 
 // resolving runs a command that looks up the peer's link-layer address. The kernel
 // allows that one second, which is also how long it takes to repeat a lost ARP
-// request. So this waits for the three requests that a socket would.
+// request. So this waits for the three requests that a socket would. Time in the
+// line of commands counts, so that many such calls do not triple that line.
 func resolving(command func() error) (err error) {
-	for range 3 {
-		if err = command(); !errors.Is(err, syscall.ETIMEDOUT) {
+	const tries, lastStart = 3, 2500 * time.Millisecond
+	began := time.Now()
+	for range tries {
+		if err = command(); !errors.Is(err, syscall.ETIMEDOUT) || time.Since(began) > lastStart {
 			break
 		}
 	}

@@ -41,7 +41,7 @@ func (s QPState) leadsTo(next QPState) bool {
 }
 
 // Modify moves the queue pair to another state (ibv_modify_qp). On RoCE, ToRTR
-// first looks for the next hop, which can take a second.
+// first looks for the next hop, which takes three seconds if it does not answer.
 func (qp *QP) Modify(t Transition) error {
 	if t == nil {
 		return opError("modify QP", invalid("the Transition is nil"))

@@ -134,6 +134,9 @@ func (q *qp) RingSend() (err error) {
 // A flush leaves a request's state alone, and reads the ring with no barrier after
 // the last one that it takes. So two must be left, whose completion is the barrier.
 func (q *qp) workerIsBehind(index uint32) bool {
+	if q.kind != abi.IB_UVERBS_QPT_RC {
+		return false // the worker can miss the end of congestion, and only RC has timers that wake it
+	}
 	r := &q.sends
 	last, _ := slotAt[abi.RxeSendWQE](r, (index-1)&r.mask)
 	if atomic.LoadUint32(&last.State) != 0 {
