@@ -14,6 +14,7 @@ type dialResult struct {
 func startDial(ctx context.Context, dial func(context.Context) (net.Conn, error)) <-chan dialResult {
 	results := make(chan dialResult)
 	go func() {
+		growStack()
 		conn, err := dial(ctx)
 		select {
 		case results <- dialResult{conn, err}:

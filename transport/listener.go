@@ -97,6 +97,7 @@ func (l *listener) takeRequests() {
 }
 
 func (l *listener) shakeHands(id *cm.ID) {
+	growStack()
 	ctx, cancel := context.WithTimeout(l.ctx, l.config.HandshakeTimeout)
 	defer cancel()
 	if c := accept(ctx, id, l.network, l.config.Options); c != nil {

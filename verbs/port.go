@@ -99,19 +99,18 @@ func (d *Device) port(number int) (Port, error) {
 	return Port{
 		Number: number, State: PortState(a.State), LinkLayer: LinkLayer(a.LinkLayer),
 		MTU: mtuOf(a.ActiveMTU), MaxMTU: mtuOf(a.MaxMTU), MaxMessage: int64(a.MaxMsgSz),
-		Gbps: linkRate(a.ActiveWidth, max(uint32(a.ActiveSpeed), resp.ActiveSpeedEx)),
+		Gbps: laneCounts[a.ActiveWidth] * laneGbps[max(uint32(a.ActiveSpeed), resp.ActiveSpeedEx)],
 		LID:  LID(a.LID), SMLID: LID(a.SmLID), LMC: a.Lmc,
 		NeedsGID: LinkLayer(a.LinkLayer) == Ethernet || a.Flags&abi.IB_UVERBS_QPF_GRH_REQUIRED != 0,
 		GIDSlots: int(a.GIDTblLen), PKeySlots: int(a.PkeyTblLen),
 	}, nil
 }
 
-// linkRate decodes enum ib_port_width and enum ib_port_speed.
-func linkRate(width uint8, speed uint32) float64 {
-	lanes := map[uint8]float64{1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
-	perLane := map[uint32]float64{1: 2.5, 2: 5, 4: 10, 8: 10, 16: 14, 32: 25, 64: 50, 128: 100, 256: 200}
-	return lanes[width] * perLane[speed]
-}
+// These decode enum ib_port_width and enum ib_port_speed.
+var (
+	laneCounts = map[uint8]float64{1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
+	laneGbps   = map[uint32]float64{1: 2.5, 2: 5, 4: 10, 8: 10, 16: 14, 32: 25, 64: 50, 128: 100, 256: 200}
+)
 
 // PKeys returns a port's partition table, by index (ibv_query_pkey). It needs
 // /sys, the only place where the kernel shows it.

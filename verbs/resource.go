@@ -3,7 +3,6 @@ package verbs
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"slices"
 	"sync"
 )
@@ -32,8 +31,37 @@ type resource struct {
 
 	mu       sync.Mutex
 	closing  bool
-	parents  []*resource
-	children map[*resource]struct{}
+	parents  []edge
+	children *edge
+}
+
+// An edge is a child's entry in a parent's list, whose lock covers the links. A
+// map for each parent would cost more than the objects themselves.
+type edge struct {
+	parent, child  *resource
+	previous, next *edge
+}
+
+func (e *edge) link() {
+	e.parent.mu.Lock()
+	defer e.parent.mu.Unlock()
+	if e.next = e.parent.children; e.next != nil {
+		e.next.previous = e
+	}
+	e.parent.children = e
+}
+
+func (e *edge) unlink() {
+	e.parent.mu.Lock()
+	defer e.parent.mu.Unlock()
+	if e.next != nil {
+		e.next.previous = e.previous
+	}
+	if e.previous != nil {
+		e.previous.next = e.next
+	} else {
+		e.parent.children = e.next
+	}
 }
 
 // enter holds off close until leave. It never waits.
@@ -77,21 +105,16 @@ func (r *resource) create(k kind, build, destroy func() error, parents ...*resou
 func (r *resource) setParents(parents ...*resource) {
 	r.mu.Lock() // a child's lock comes before a parent's
 	defer r.mu.Unlock()
-	for _, parent := range r.parents {
-		if !slices.Contains(parents, parent) {
-			parent.mu.Lock()
-			delete(parent.children, r)
-			parent.mu.Unlock()
-		}
+	for i := range r.parents {
+		r.parents[i].unlink()
 	}
-	r.parents = append(r.parents[:0], parents...)
-	for _, parent := range parents {
-		parent.mu.Lock()
-		if parent.children == nil {
-			parent.children = make(map[*resource]struct{})
+	clear(r.parents)
+	r.parents = slices.Grow(r.parents[:0], len(parents)) // so that no edge moves once it is linked
+	for i, parent := range parents {
+		if !slices.Contains(parents[:i], parent) {
+			r.parents = append(r.parents, edge{parent: parent, child: r})
+			r.parents[len(r.parents)-1].link()
 		}
-		parent.children[r] = struct{}{}
-		parent.mu.Unlock()
 	}
 }
 
@@ -103,8 +126,11 @@ func (r *resource) close() error {
 		r.mu.Unlock()
 		r.commands.Wait()
 
+		var children []*resource
 		r.mu.Lock()
-		children := slices.Collect(maps.Keys(r.children))
+		for e := r.children; e != nil; e = e.next {
+			children = append(children, e.child)
+		}
 		r.mu.Unlock()
 		slices.SortFunc(children, func(a, b *resource) int { return cmp.Compare(a.kind, b.kind) })
 		for _, child := range children {

@@ -4,6 +4,7 @@ package uverbs
 
 import (
 	"runtime"
+	"sync"
 	"unsafe"
 
 	"github.com/netverbs/netverbs/internal/abi"
@@ -22,17 +23,25 @@ type File struct {
 
 const maxAttrs = 14
 
-// A Command is one ioctl under construction. It can be run many times, but
-// not concurrently.
+// A Command is one ioctl under construction. Run and Create use it up. RunNow and
+// RunQuick can run it many times, but not concurrently.
 type Command struct {
-	header abi.IoctlHdr // the kernel reads header and attrs as one
-	attrs  [maxAttrs]abi.Attr
-
 	node sys.Node
 	// The attributes hold bare addresses. Storing the buffers here moves them
 	// to the heap, where they stay put, and keeps them alive.
-	buffers [][]byte
+	buffers [maxAttrs]*byte
+
+	wire
 }
+
+// wire is what the kernel reads.
+type wire struct {
+	header abi.IoctlHdr
+	attrs  [maxAttrs]abi.Attr
+}
+
+// spent holds zeroed commands. A connection takes a dozen, which would be a sixth of its garbage.
+var spent = sync.Pool{New: func() any { return new(Command) }}
 
 // Private is a driver's own part of a command.
 type Private struct {
@@ -42,7 +51,14 @@ type Private struct {
 
 // Command starts a call of an object's method.
 func (f *File) Command(object, method uint16) *Command {
-	return &Command{node: f.Node, header: abi.IoctlHdr{ObjectID: object, MethodID: method, DriverID: f.DriverID}}
+	c := spent.Get().(*Command)
+	c.node, c.header = f.Node, abi.IoctlHdr{ObjectID: object, MethodID: method, DriverID: f.DriverID}
+	return c
+}
+
+func (c *Command) recycle() {
+	*c = Command{}
+	spent.Put(c)
 }
 
 func (c *Command) add(id uint16, length int, data uint64) *Command {
@@ -62,12 +78,16 @@ func (c *Command) In(id uint16, value []byte) *Command {
 
 // Out adds a buffer for the kernel to fill.
 func (c *Command) Out(id uint16, buffer []byte) *Command {
-	c.buffers = append(c.buffers, buffer)
+	c.buffers[c.header.NumAttrs] = unsafe.SliceData(buffer)
 	return c.add(id, len(buffer), abi.Address(buffer))
 }
 
 // Uint32 adds a four-byte input.
-func (c *Command) Uint32(id uint16, value uint32) *Command { return c.In(id, abi.Bytes(&value)) }
+func (c *Command) Uint32(id uint16, value uint32) *Command {
+	var inline uint64
+	length := copy(abi.Bytes(&inline), abi.Bytes(&value))
+	return c.add(id, length, inline)
+}
 
 // Uint64 adds an eight-byte input or a constant.
 func (c *Command) Uint64(id uint16, value uint64) *Command { return c.add(id, 8, value) }
@@ -90,12 +110,20 @@ func (c *Command) private(p Private) *Command {
 
 func (c *Command) request() []byte {
 	c.header.Length = uint16(unsafe.Sizeof(c.header)) + c.header.NumAttrs*uint16(unsafe.Sizeof(c.attrs[0]))
-	return abi.Bytes(c)[:c.header.Length]
+	return abi.Bytes(&c.wire)[:c.header.Length]
 }
 
 // Run issues a control command, which may sleep in the kernel, in its turn.
 func (c *Command) Run() (err error) {
 	control.Do(func() { err = c.RunNow() })
+	c.recycle()
+	return err
+}
+
+// runUrgently is Run in the line of [control.DoUrgently].
+func (c *Command) runUrgently() (err error) {
+	control.DoUrgently(func() { err = c.RunNow() })
+	c.recycle()
 	return err
 }
 
@@ -112,10 +140,12 @@ func (c *Command) RunQuick() error {
 }
 
 // Create runs a command that makes an object, which attribute id returns.
-func (c *Command) Create(id uint16) (Handle, error) {
-	created := &c.attrs[c.header.NumAttrs]
-	err := c.Object(id, 0).Run()
-	return Handle(created.Data), err
+func (c *Command) Create(id uint16) (created Handle, err error) {
+	c.Object(id, 0)
+	control.Do(func() { err = c.RunNow() })
+	created = Handle(c.attrs[c.header.NumAttrs-1].Data)
+	c.recycle()
+	return created, err
 }
 
 // legacy starts a command that has no method of its own, and so goes through

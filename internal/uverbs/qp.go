@@ -1,9 +1,6 @@
 package uverbs
 
-import (
-	"github.com/netverbs/netverbs/internal/abi"
-	"github.com/netverbs/netverbs/internal/control"
-)
+import "github.com/netverbs/netverbs/internal/abi"
 
 // QPParams describes a queue pair.
 type QPParams struct {
@@ -41,13 +38,12 @@ func (f *File) CreateQP(params QPParams, p Private) (qp QP, err error) {
 }
 
 // ModifyQP sets the attributes that req's mask names.
-func (f *File) ModifyQP(req *abi.ModifyQP) (err error) {
+func (f *File) ModifyQP(req *abi.ModifyQP) error {
 	c := f.legacy(abi.IB_USER_VERBS_CMD_MODIFY_QP, abi.Bytes(req), nil)
-	if req.QPState != abi.IB_QPS_ERR {
-		return c.Run()
+	if req.QPState == abi.IB_QPS_ERR {
+		return c.runUrgently()
 	}
-	control.DoUrgently(func() { err = c.RunNow() })
-	return err
+	return c.Run()
 }
 
 // QueryQP returns all of a queue pair's attributes.

@@ -15,7 +15,7 @@ type cq struct {
 	handle uverbs.Handle
 	broken error // set if a resize lost the ring
 
-	armAll, armSolicited *uverbs.Command
+	armAll, armSolicited *uverbs.Command // the second is made at first use
 }
 
 func (c *context) CreateCQ(params uverbs.CQParams) (provider.CQ, error) {
@@ -24,7 +24,7 @@ func (c *context) CreateCQ(params uverbs.CQParams) (provider.CQ, error) {
 	if err != nil {
 		return nil, err
 	}
-	q := &cq{file: c.file, handle: handle, armAll: c.file.ArmCommand(handle, false), armSolicited: c.file.ArmCommand(handle, true)}
+	q := &cq{file: c.file, handle: handle, armAll: c.file.ArmCommand(handle, false)}
 	if q.ring, err = mapRing(c.file.Node, resp.Mi); err != nil {
 		return nil, errors.Join(err, q.Destroy())
 	}
@@ -64,10 +64,13 @@ func (q *cq) Poll(out []provider.Completion) (int, error) {
 }
 
 func (q *cq) Arm(solicitedOnly bool) error {
-	if solicitedOnly {
-		return q.armSolicited.RunQuick()
+	if !solicitedOnly {
+		return q.armAll.RunQuick()
 	}
-	return q.armAll.RunQuick()
+	if q.armSolicited == nil {
+		q.armSolicited = q.file.ArmCommand(q.handle, true)
+	}
+	return q.armSolicited.RunQuick()
 }
 
 // Resize has the kernel move the unread entries to the start of a new ring.
