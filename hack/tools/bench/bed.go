@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -21,15 +22,15 @@ const (
 
 // A bed is the device that both sides of every row use.
 type bed struct {
-	rdmaperf       string
-	clock          clock
-	device         string
-	port, gidIndex int
-	address        string
+	rdmaperf, cmrate string
+	clock            clock
+	device           string
+	port, gidIndex   int
+	address          string
 }
 
-func newBed(rdmaperf string, c clock) (*bed, error) {
-	b := &bed{rdmaperf: rdmaperf, clock: c}
+func newBed(rdmaperf, cmrate string, c clock) (*bed, error) {
+	b := &bed{rdmaperf: rdmaperf, cmrate: cmrate, clock: c}
 	if os.Getenv("NETVERBS_GUEST") != "" {
 		// Without this a blocking rstream spins first. A real machine's files are not ours to change.
 		if err := errors.Join(os.MkdirAll(filepath.Dir(pollingTime), 0o755), os.WriteFile(pollingTime, []byte("0\n"), 0o644)); err != nil {
@@ -110,5 +111,6 @@ func (b *bed) isListening(pid int) bool {
 		return true
 	}
 	ids, _ := b.run("rdma", "resource", "show", "cm_id")
-	return strings.Contains(ids, fmt.Sprintf("LISTEN ps TCP pid %d ", pid))
+	threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid)) // the kernel names the one that made the id
+	return slices.ContainsFunc(threads, func(t os.DirEntry) bool { return strings.Contains(ids, "LISTEN ps TCP pid "+t.Name()+" ") })
 }

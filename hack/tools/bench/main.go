@@ -20,6 +20,7 @@ const (
 func main() {
 	log.SetFlags(0)
 	rdmaperf := flag.String("rdmaperf", "rdmaperf", "the `path` of rdmaperf")
+	cmrate := flag.String("cmrate", "cmrate", "the `path` of cmrate")
 	rounds := flag.Int("rounds", 5, "how often to run each pair")
 	pattern := flag.String("run", "", "run only the rows that match this `regexp`")
 	only := flag.String("clock", "", "run only the rows that a guest measures in `wall` time or in instructions")
@@ -39,7 +40,7 @@ func main() {
 		return
 	}
 
-	bed, err := newBed(*rdmaperf, clock(*only))
+	bed, err := newBed(*rdmaperf, *cmrate, clock(*only))
 	if err != nil {
 		log.Fatalf("bench: %v", err)
 	}

@@ -54,3 +54,12 @@ func perMessage(arguments string, count int) measure {
 func perConnection(count int) measure {
 	return ours("conns -q 64 -D 1ms", count, func(r *report) float64 { return 1e6 / r.Setup.Rate })
 }
+
+// perQueuePair connects what cmtime does and no more.
+func perQueuePair(count int) measure {
+	return func(b *bed) (float64, error) {
+		server := fmt.Sprintf("%s %s:7471", b.cmrate, b.address)
+		out, err := b.pair(server, fmt.Sprint(server, " ", count))
+		return figure(out, err, `^([\d.]+)$`)
+	}
+}

@@ -45,6 +45,7 @@ func rows() []row {
 		{name: "stream/latency/spin", clock: wall, peer: "rstream", bound: 1, ours: meanHalfTrip(spinning, 5000), its: rstream("-T n", 64, 1, 5000)},
 		{name: "stream/latency/spin-vs-verbs", clock: wall, peer: "ib_send_lat", ours: medianHalfTrip(spinning, 5000), its: sendLatency(5000)},
 		{name: "stream/64", clock: wall, peer: "rstream", isRate: true, bound: 3, ours: perMessage("bw -s 64", 300000), its: rstream("-T n", 64, 10000, 1)},
+		{name: "cm/connect", clock: wall, peer: "cmtime", isRate: true, bound: 0.8, ours: perQueuePair(300), its: cmtime(300)},
 		{name: "stream/connect", clock: wall, peer: "cmtime", isRate: true, bound: 0.8, ours: perConnection(300), its: cmtime(300)},
 
 		{name: "verbs/latency/park", clock: instructions, peer: "ibv_rc_pingpong -e", bound: 1.15, ours: meanHalfTrip(parkedSend, 2000), its: pingpong(2000)},
