@@ -14,10 +14,11 @@ func (c *conn) advance() {
 	c.flush()
 }
 
-// collect gives the stream what the device has completed. One poll can empty the queue.
-func (c *conn) collect() {
+// collect gives the stream what the device has completed, and reports whether there
+// was any. One poll can empty the queue.
+func (c *conn) collect() bool {
 	if !c.running {
-		return
+		return false
 	}
 	n, err := c.cq.Poll(c.completions[:])
 	if err != nil {
@@ -25,6 +26,7 @@ func (c *conn) collect() {
 	} else if n > 0 {
 		c.digest(c.completions[:n])
 	}
+	return n > 0
 }
 
 func (c *conn) digest(completions []verbs.Completion) {

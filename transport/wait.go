@@ -67,7 +67,9 @@ func (c *conn) spin(w *waiter) {
 	c.mu.Unlock()
 	poll := func() bool {
 		if !w.ready.Load() && c.mu.lockIfUnwanted() {
-			c.advance()
+			if c.collect() { // whoever else changes the stream flushes it
+				c.flush()
+			}
 			c.mu.Unlock()
 		}
 		return w.ready.Load()
