@@ -22,7 +22,7 @@ func toInit(a *abi.QPAttr) verbs.ToInit {
 func toRTR(a *abi.QPAttr) verbs.ToRTR {
 	rtr := verbs.ToRTR{
 		Path: pathOf(&a.AHAttr), MTU: mtuOf(a.PathMTU),
-		RemoteQP: verbs.QPNumber(a.DestQPNum), ReceivePSN: verbs.PSN(a.RQPSN & psnMask),
+		RemoteQP: verbs.QPNumber(a.DestQPNum), RecvPSN: verbs.PSN(a.RQPSN & psnMask),
 		ResponderDepth: countOf(a.MaxDestRdAtomic),
 	}
 	// Zero is the kernel's "not set", and would cost 655 ms a retry.

@@ -24,7 +24,7 @@ func TestInfiniBandRoutePassesThrough(t *testing.T) {
 	}
 	assert.Equal(t, verbs.ToInit{Port: 2, PKeyIndex: 7, Access: verbs.AccessRemoteWrite}, toInit(&answer))
 	assert.Equal(t, verbs.ToRTR{
-		Path: lidPath, MTU: 2048, RemoteQP: 0xabcdef, ReceivePSN: 0x123456, ResponderDepth: 4, RNRDelay: 10 * time.Microsecond,
+		Path: lidPath, MTU: 2048, RemoteQP: 0xabcdef, RecvPSN: 0x123456, ResponderDepth: 4, RNRDelay: 10 * time.Microsecond,
 	}, toRTR(&answer))
 	assert.Equal(t, verbs.ToRTS{
 		SendPSN: 0x654321, AckTimeout: 4096 << 19, Retries: 5, RNRRetries: 2, ReadDepth: 3,

@@ -39,7 +39,7 @@ type endpoint interface {
 }
 
 // NewChannel opens the connection manager (rdma_create_event_channel). The
-// error matches [verbs.ErrNoDevice] if the system has none, and
+// error matches [ErrNoDevice] if the system has none, and
 // [io/fs.ErrPermission] if it may not be opened.
 func NewChannel() (*Channel, error) {
 	file, err := ucma.Open()
@@ -52,7 +52,8 @@ func NewChannel() (*Channel, error) {
 }
 
 // Close closes the channel's ids and listeners as their own Close would. Its
-// descriptor and goroutines are gone when it returns. Further calls do nothing.
+// descriptor and goroutines are gone when it returns. Further calls return
+// what the first did.
 func (c *Channel) Close() error {
 	c.shut(ErrClosed)
 	<-c.loopDone

@@ -24,7 +24,7 @@ func sendTo(t *testing.T, from *end, to cm.Destination, text string) {
 func TestDatagramLookup(t *testing.T) {
 	b := newBed(t)
 	l := b.listen(t, netip.AddrPort{}, datagram)
-	request := rdmatest.Payload(1).Bytes(cm.MaxDatagramRequestData)
+	request := rdmatest.Payload(1).Bytes(cm.MaxDatagramConnectData)
 	reply := rdmatest.Payload(2).Bytes(cm.MaxDatagramReplyData)
 	var server *end // its queue pair answers every request
 	for _, addr := range []netip.Addr{rdmatest.Addr(t), rdmatest.Addr6(t)} {

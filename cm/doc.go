@@ -10,7 +10,7 @@
 //  4. Use the queue pair until [ID.Context] ends, and call [ID.Close].
 //
 // Bad input is refused with an error that names it and matches
-// [verbs.ErrInvalid].
+// [ErrInvalid].
 //
 // Nobody has to read or acknowledge events. The package answers a peer's
 // disconnect and flushes the queue pair by itself.
@@ -24,7 +24,11 @@
 //
 // [Channel.Resolve], [Listener.Next], [ID.Connect], [ID.Accept], [ID.Join] and
 // [ID.NextEvent] wait for a peer or an event. They take a context and park only
-// their goroutine. No other call waits for a peer.
+// their goroutine.
+//
+// On RoCE, Connect and Accept also have the kernel find the peer's link-layer address.
+// If its host has just fallen silent that takes three seconds, which the context does
+// not cut short, and which that id's Close waits for. No other call waits for a peer.
 //
 // The commands that those calls send, and [Channel.Listen], [Channel.Bind],
 // [ID.Attach], [ID.Reject], [ID.Disconnect], [ID.NotifyEstablished],

@@ -27,6 +27,7 @@ type ID struct {
 	cancel        context.CancelCauseFunc
 
 	finishOnce, closeOnce sync.Once
+	closeErr              error
 
 	// qpMu is held while the queue pair or the groups change, so that nothing
 	// follows the move to the error state. It comes before mu.
@@ -107,10 +108,10 @@ func (id *ID) Err() error {
 // Close rejects or disconnects the peer with a single message, and frees the id
 // (rdma_destroy_id). It does not wait for the peer. The attached RC queue pair
 // moves to the error state and is the caller's to close or reset; the id does not
-// touch it again. Further calls do nothing.
+// touch it again. Further calls return what the first did.
 func (id *ID) Close() error { return opError("close", id.remote, id.close(ErrClosed)) }
 
-func (id *ID) close(cause error) (err error) {
+func (id *ID) close(cause error) error {
 	id.closeOnce.Do(func() {
 		id.mu.Lock()
 		id.endLocked(cause)
@@ -119,8 +120,8 @@ func (id *ID) close(cause error) (err error) {
 		id.mu.Unlock()
 
 		id.finishBehind(&id.channel.closers)
-		err = errors.Join(id.leaveGroups(), id.kernel.Destroy())
+		id.closeErr = errors.Join(id.leaveGroups(), id.kernel.Destroy())
 		id.channel.unregister(id.kernel.UID)
 	})
-	return err
+	return id.closeErr
 }

@@ -18,6 +18,7 @@ type Listener struct {
 	config    Config
 	addr      netip.AddrPort
 	closeOnce sync.Once
+	closeErr  error
 
 	mu      monitor
 	pending []request
@@ -35,7 +36,7 @@ type request struct {
 // A wildcard serves every device, those added later too. [::], or no address,
 // takes IPv4 as well unless [Config.V6Only] is set, whatever the system's
 // default. The error matches [syscall.EADDRINUSE] if the port is taken, and
-// [verbs.ErrNoDevice] if no device serves the address. That includes loopback
+// [ErrNoDevice] if no device serves the address. That includes loopback
 // addresses, which the kernel would treat as wildcards.
 func (c *Channel) Listen(local netip.AddrPort, config Config) (*Listener, error) {
 	if !local.Addr().IsValid() {
@@ -84,8 +85,9 @@ func (l *Listener) Addr() netip.AddrPort { return l.addr }
 // Next parks until there is a request (rdma_get_request) and returns its id,
 // for the caller to accept or reject, and to close.
 //
-// No dialler can make it fail. It fails if ctx ends, with [ErrClosed] after
-// Close, and with [ErrDeviceRemoved] if it was bound to a device that has gone.
+// It fails if ctx ends, with [ErrClosed] after Close, and with [ErrDeviceRemoved]
+// if it was bound to a device that has gone. It also fails for a request on a device
+// that this process cannot find: while [Listener.Err] is nil, call it again.
 func (l *Listener) Next(ctx context.Context) (*ID, error) {
 	for {
 		r, err := l.take(ctx)
@@ -155,10 +157,10 @@ func (l *Listener) enqueue(event *ucma.Event) (refusal []byte, ok bool) {
 }
 
 // Close frees the port and rejects the pending requests. Ids that Next has
-// returned live on. Further calls do nothing.
+// returned live on. Further calls return what the first did.
 func (l *Listener) Close() error { return opError("close listener", l.addr, l.close(ErrClosed)) }
 
-func (l *Listener) close(cause error) (err error) {
+func (l *Listener) close(cause error) error {
 	l.closeOnce.Do(func() {
 		l.mu.Lock()
 		pending := l.pending
@@ -166,11 +168,11 @@ func (l *Listener) close(cause error) (err error) {
 		l.mu.broadcast()
 		l.mu.Unlock()
 
-		err = l.kernel.Destroy()
+		l.closeErr = l.kernel.Destroy()
 		for _, r := range pending {
-			err = cmp.Or(err, r.kernel.Destroy())
+			l.closeErr = cmp.Or(l.closeErr, r.kernel.Destroy())
 		}
 		l.channel.unregister(l.kernel.UID)
 	})
-	return err
+	return l.closeErr
 }

@@ -13,7 +13,7 @@ const (
 	MaxConnectData         = 56
 	MaxAcceptData          = 196
 	MaxRejectData          = 148
-	MaxDatagramRequestData = 180
+	MaxDatagramConnectData = 180
 	MaxDatagramReplyData   = 136 // for both Accept and Reject
 )
 
@@ -49,7 +49,7 @@ func maxPrivateData(space PortSpace, reply bool) int {
 	case space == Datagram && reply:
 		return MaxDatagramReplyData
 	case space == Datagram:
-		return MaxDatagramRequestData
+		return MaxDatagramConnectData
 	case reply:
 		return MaxAcceptData
 	}

@@ -16,7 +16,7 @@ const resolveTimeout = 5 * time.Second
 // rdma_resolve_addr, rdma_resolve_route). It parks until then, and does not
 // contact the peer's program. A link-local address needs a zone.
 //
-// The error matches [verbs.ErrNoDevice] if no device leads there, and
+// The error matches [ErrNoDevice] if no device leads there, and
 // [syscall.EHOSTUNREACH] if no host answers to the address in five seconds.
 //
 // In the [Datagram] port space remote may be a multicast group. The id is then

@@ -28,7 +28,7 @@ func (c *conn) scheduleKeepalive() {
 		stopTimer(k.timer)
 		return
 	}
-	wait := period - rand.N(period/4) // so that connections made together drift apart
+	wait := staggered(period)
 	if !k.giveUp.IsZero() {
 		wait = min(wait, time.Until(k.giveUp))
 	}
@@ -38,6 +38,9 @@ func (c *conn) scheduleKeepalive() {
 		k.timer.Reset(wait)
 	}
 }
+
+// staggered makes connections that were made together drift apart.
+func staggered(period time.Duration) time.Duration { return period - rand.N(period/4) }
 
 func (c *conn) checkAlive() {
 	c.mu.Lock()

@@ -136,7 +136,7 @@ func (c *conn) joinLane(qp *verbs.QP, own, peer proto.Lane, access verbs.Access)
 	c.mu.Unlock()
 	limits := c.pd.Device().Limits()
 	init := verbs.ToInit{Port: stream.Init.Port, PKeyIndex: stream.Init.PKeyIndex, Access: access}
-	rtr := verbs.ToRTR{Path: path, MTU: stream.RTR.MTU, RemoteQP: verbs.QPNumber(peer.QP), ReceivePSN: verbs.PSN(peer.PSN)}
+	rtr := verbs.ToRTR{Path: path, MTU: stream.RTR.MTU, RemoteQP: verbs.QPNumber(peer.QP), RecvPSN: verbs.PSN(peer.PSN)}
 	rts := verbs.ToRTS{SendPSN: verbs.PSN(own.PSN), ReadDepth: min(max(1, int(peer.ReadDepth)), limits.MaxReadDepth)}
 	rtr.ResponderDepth = max(1, int(own.ReadDepth))
 	tune(&rtr, &rts)

@@ -68,8 +68,9 @@ func (c *Completion) decode(from *provider.Completion) {
 	}
 }
 
-// A Status says how a request ended (ibv_wc_status). Any failure stops the queue
-// pair, whose other requests then end with StatusFlushed.
+// A Status says how a request ended (ibv_wc_status). A failure stops the queue
+// pair, whose other requests then end with StatusFlushed. After a failed send, a UC
+// or UD one may go on receiving: see [StateSendError].
 type Status uint8
 
 // These have the kernel's numbers.

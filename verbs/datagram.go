@@ -38,7 +38,7 @@ type AH struct {
 }
 
 // NewAH makes an address handle (ibv_create_ah). On RoCE the kernel first looks
-// for the next hop, which can take a second.
+// for the next hop, for up to three seconds.
 func (pd *PD) NewAH(path Path) (*AH, error) {
 	ah := &AH{pd: pd}
 	if err := ah.res.create(kindMemory, func() error { return ah.build(&path) }, ah.destroy, &pd.res); err != nil {

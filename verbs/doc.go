@@ -14,8 +14,10 @@
 // device or a peer. They take a context and park only their goroutine.
 //
 // [QP.PostSend], [QP.PostRecv], [QP.BindWindow], [SRQ.PostRecv], [CQ.Poll] and
-// [CQ.Arm] never wait. Posting, polling and a Wait that does not park allocate
-// nothing, and neither does one that parks if its context cannot be cancelled.
+// [CQ.Arm] never wait, except for a reset or a resize of their own queue. Posting,
+// polling and a Wait that does not park allocate nothing, and neither does one that
+// parks if its context cannot be cancelled. Before Linux 6.12, Soft-RoCE may do the
+// transfer itself inside PostSend.
 //
 // Every other call that returns an error is a control command: opening, queries,
 // registration, New, Modify, Resize and Close. These sleep in the kernel and hold
@@ -40,8 +42,11 @@
 // # Buffers
 //
 // The memory of a posted request belongs to the device until that request, or a
-// later one on the same queue, has completed, or the queue pair is closed. The
-// requests themselves and their inline data are copied before posting returns.
+// later one on the same queue, has completed, or the queue pair is closed. An
+// [SRQ]'s receives complete in any order and outlive its queue pairs: each is the
+// device's until its own completion, or until the SRQ is closed.
+//
+// The requests themselves and their inline data are copied before posting returns.
 //
 // On systems other than Linux, [Devices] and [Open] return [errors.ErrUnsupported].
 package verbs

@@ -26,7 +26,7 @@ var errDrained = errors.New("drained")
 // Drain moves the queue pair to [StateError], and parks until all its requests
 // have been polled. It polls the queue pair's CQs meanwhile, and hands each
 // completion, of whichever queue pair, to each, which may be nil. Other goroutines
-// may poll too. Receives of an SRQ are not waited for: see [EventQPLastReceive].
+// may poll too. Receives of an SRQ are not waited for: see [EventQPLastRecv].
 //
 // It posts a request of its own. On a card, a send queue that is full of
 // unsignalled requests never has room for that, and Drain waits until ctx ends.

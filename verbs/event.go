@@ -22,8 +22,8 @@ const (
 	EventPortPKeyChange
 	EventPortSMChange
 	EventSRQError
-	EventSRQLimit      // see SRQ.SetLimit
-	EventQPLastReceive // the queue pair has failed, and takes no more from its SRQ
+	EventSRQLimit   // see SRQ.SetLimit
+	EventQPLastRecv // the queue pair has failed, and takes no more from its SRQ
 	EventPortReregister
 	EventPortGIDChange
 )

@@ -41,7 +41,7 @@ func (s QPState) leadsTo(next QPState) bool {
 }
 
 // Modify moves the queue pair to another state (ibv_modify_qp). On RoCE, ToRTR
-// first looks for the next hop, which takes three seconds if it does not answer.
+// first looks for the next hop, for up to three seconds.
 func (qp *QP) Modify(t Transition) error {
 	if t == nil {
 		return opError("modify QP", invalid("the Transition is nil"))
@@ -101,9 +101,11 @@ func (qp *QP) sendModify(req *abi.ModifyQP) error {
 
 // checkTransition asks the kernel, since the device may have changed the state.
 func (qp *QP) checkTransition(next QPState) error {
-	if _, err := qp.query(); err != nil {
+	resp, err := qp.pd.device.file.QueryQP(qp.handle)
+	if err != nil {
 		return err
 	}
+	qp.state.Store(uint32(resp.QPState))
 	if state := qp.cachedState(); !state.leadsTo(next) {
 		return invalid("a queue pair cannot go from %v to %v; the order is RESET, INIT, RTR, RTS", state, next)
 	}
@@ -152,15 +154,17 @@ type QPAttributes struct {
 
 // Query asks the device for the queue pair's attributes (ibv_query_qp).
 func (qp *QP) Query() (QPAttributes, error) {
+	// It stays off controlMu, which it would hold while in line, so that it delays no move to StateError.
 	var a abi.QueryQPResp
-	if err := qp.control(func() (err error) { a, err = qp.query(); return err }); err != nil {
+	query := func() (err error) { a, err = qp.pd.device.file.QueryQP(qp.handle); return err }
+	if err := using(query, &qp.res); err != nil {
 		return QPAttributes{}, opError("query QP", err)
 	}
 	return QPAttributes{
 		State: QPState(a.QPState),
 		Init:  ToInit{Port: int(a.PortNum), PKeyIndex: int(a.PkeyIndex), Access: Access(a.QPAccessFlags) & accessRemote, QKey: QKey(a.Qkey)},
 		RTR: ToRTR{
-			Path: pathOf(&a.Dest), MTU: mtuOf(a.PathMTU), RemoteQP: QPNumber(a.DestQPNum), ReceivePSN: PSN(a.RQPSN),
+			Path: pathOf(&a.Dest), MTU: mtuOf(a.PathMTU), RemoteQP: QPNumber(a.DestQPNum), RecvPSN: PSN(a.RQPSN),
 			ResponderDepth: countOf(a.MaxDestRdAtomic), RNRDelay: abi.RNRDelay(a.MinRnrTimer),
 		},
 		RTS: ToRTS{
@@ -168,12 +172,4 @@ func (qp *QP) Query() (QPAttributes, error) {
 			Retries: countOf(a.RetryCnt), RNRRetries: countOf(a.RnrRetry), ReadDepth: countOf(a.MaxRdAtomic),
 		},
 	}, nil
-}
-
-func (qp *QP) query() (abi.QueryQPResp, error) {
-	resp, err := qp.pd.device.file.QueryQP(qp.handle)
-	if err == nil {
-		qp.state.Store(uint32(resp.QPState))
-	}
-	return resp, err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/netverbs/netverbs/internal/control"
 	"github.com/netverbs/netverbs/internal/rdmatest"
 	"github.com/netverbs/netverbs/verbs"
 )
@@ -23,7 +24,7 @@ func TestQueryReturnsWhatWasSet(t *testing.T) {
 	want := verbs.QPAttributes{
 		State: verbs.StateRTS,
 		Init:  verbs.ToInit{Port: path.Port, Access: verbs.AccessRemoteRead},
-		RTR:   verbs.ToRTR{Path: path, MTU: 512, RemoteQP: 77, ReceivePSN: 1<<24 - 1, ResponderDepth: 4, RNRDelay: 1280 * time.Microsecond},
+		RTR:   verbs.ToRTR{Path: path, MTU: 512, RemoteQP: 77, RecvPSN: 1<<24 - 1, ResponderDepth: 4, RNRDelay: 1280 * time.Microsecond},
 		RTS:   verbs.ToRTS{SendPSN: 5, AckTimeout: 4096 << 10, Retries: 3, RNRRetries: verbs.None, ReadDepth: 2},
 	}
 	x.move(verbs.ToInit{Port: path.Port}, want.Init, want.RTR, want.RTS)
@@ -84,17 +85,17 @@ func TestBadTransitionFieldsAreNamed(t *testing.T) {
 	path := b.path()
 	via := func(p verbs.Path) verbs.ToRTR { return verbs.ToRTR{Path: p, RemoteQP: 2} }
 	refuse(map[string]verbs.Transition{
-		"DestGID is missing":     via(verbs.Path{}),
-		"has no such GID":        via(verbs.Path{DestGID: path.DestGID, SourceGIDIndex: 200}),
-		"SourceGIDIndex is -1":   via(verbs.Path{DestGID: path.DestGID, SourceGIDIndex: -1}),
-		"different IP versions":  via(verbs.Path{DestGID: verbs.GIDOf(rdmatest.Addr6(t)), SourceGIDIndex: path.SourceGIDIndex}),
-		"ServiceLevel is 16":     via(verbs.Path{ServiceLevel: 16}),
-		"FlowLabel is":           via(verbs.Path{FlowLabel: 1 << 20}),
-		"RemoteQP is 0":          verbs.ToRTR{Path: path},
-		"MTU is 1500":            verbs.ToRTR{Path: path, RemoteQP: 2, MTU: 1500},
-		"ReceivePSN is 16777216": verbs.ToRTR{Path: path, RemoteQP: 2, ReceivePSN: 1 << 24},
-		"ResponderDepth is 256":  verbs.ToRTR{Path: path, RemoteQP: 2, ResponderDepth: 256},
-		"RNRDelay is 1s":         verbs.ToRTR{Path: path, RemoteQP: 2, RNRDelay: time.Second},
+		"DestGID is missing":    via(verbs.Path{}),
+		"has no such GID":       via(verbs.Path{DestGID: path.DestGID, SourceGIDIndex: 200}),
+		"SourceGIDIndex is -1":  via(verbs.Path{DestGID: path.DestGID, SourceGIDIndex: -1}),
+		"different IP versions": via(verbs.Path{DestGID: verbs.GIDOf(rdmatest.Addr6(t)), SourceGIDIndex: path.SourceGIDIndex}),
+		"ServiceLevel is 16":    via(verbs.Path{ServiceLevel: 16}),
+		"FlowLabel is":          via(verbs.Path{FlowLabel: 1 << 20}),
+		"RemoteQP is 0":         verbs.ToRTR{Path: path},
+		"MTU is 1500":           verbs.ToRTR{Path: path, RemoteQP: 2, MTU: 1500},
+		"RecvPSN is 16777216":   verbs.ToRTR{Path: path, RemoteQP: 2, RecvPSN: 1 << 24},
+		"ResponderDepth is 256": verbs.ToRTR{Path: path, RemoteQP: 2, ResponderDepth: 256},
+		"RNRDelay is 1s":        verbs.ToRTR{Path: path, RemoteQP: 2, RNRDelay: time.Second},
 	}, via(path))
 
 	refuse(map[string]verbs.Transition{
@@ -158,4 +159,25 @@ func TestResetDropsRequestsAndAllowsReuse(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAQueryInLineDoesNotDelayAStop(t *testing.T) {
+	x, _ := newBed(t).newPair(verbs.QPConfig{})
+	release, taken := make(chan struct{}), make(chan struct{})
+	for range control.MaxConcurrent {
+		go control.Do(func() { taken <- struct{}{}; <-release })
+		<-taken
+	}
+	queried := rdmatest.Background(t, func() error { return second(x.Query()) })
+	time.Sleep(50 * time.Millisecond) // for it to join the line
+	stopped := make(chan error, 1)
+	go func() { stopped <- x.Modify(verbs.ToError{}) }()
+	select {
+	case err := <-stopped:
+		assert.NoError(t, err)
+	case <-time.After(10 * time.Second):
+		t.Error("the stop waited for the query")
+	}
+	close(release)
+	require.NoError(t, queried())
 }

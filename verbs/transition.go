@@ -36,10 +36,10 @@ type ToInit struct {
 // ToRTR names the peer, and starts receiving. On RoCE it waits up to 3 s for the
 // peer's link-layer address. For UD all is ignored.
 type ToRTR struct {
-	Path       Path
-	MTU        MTU // the same at both ends; by default the port's
-	RemoteQP   QPNumber
-	ReceivePSN PSN // the peer's SendPSN
+	Path     Path
+	MTU      MTU // the same at both ends; by default the port's
+	RemoteQP QPNumber
+	RecvPSN  PSN // the peer's SendPSN
 
 	// ResponderDepth is how many of the peer's READs and atomics can be in flight.
 	// Default: the device's limit. (RC)
@@ -53,15 +53,13 @@ type ToRTR struct {
 type ToRTS struct {
 	SendPSN PSN
 
-	// The rest is for RC.
-
 	// AckTimeout is the wait before each of Retries, rounded up to 4.096 µs times a
-	// power of two. Default: 67 ms. With None it waits for ever.
+	// power of two. Default: 67 ms. With None it waits for ever. (RC)
 	AckTimeout time.Duration
-	Retries    int // default 6
-	RNRRetries int // when the peer has no receive posted; default RetryForever
+	Retries    int // default 6 (RC)
+	RNRRetries int // when the peer has no receive posted; default RetryForever (RC)
 	// ReadDepth is how many READs and atomics can be in flight. It must not exceed
-	// the peer's ResponderDepth. Default: the device's limit.
+	// the peer's ResponderDepth. Default: the device's limit. (RC)
 	ReadDepth int
 }
 
@@ -126,8 +124,8 @@ func (t ToRTR) encode(qp *QP, req *abi.ModifyQP) (err error) {
 		return err
 	}
 	req.AttrMask |= abi.IB_QP_AV | abi.IB_QP_PATH_MTU | abi.IB_QP_DEST_QPN | abi.IB_QP_RQ_PSN
-	req.DestQPNum, req.RQPSN = uint32(t.RemoteQP), uint32(t.ReceivePSN)
-	err = cmp.Or(checkRange("RemoteQP", int(t.RemoteQP), 1, maxQPNumber), t.ReceivePSN.check("ReceivePSN"))
+	req.DestQPNum, req.RQPSN = uint32(t.RemoteQP), uint32(t.RecvPSN)
+	err = cmp.Or(checkRange("RemoteQP", int(t.RemoteQP), 1, maxQPNumber), t.RecvPSN.check("RecvPSN"))
 	if qp.config.Type == UC {
 		return err
 	}

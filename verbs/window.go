@@ -94,7 +94,7 @@ func (qp *QP) BindWindow(r BindRequest) (region RemoteRegion, err error) {
 			w.res.setParents(&qp.pd.res, &qp.res, &mr.res) // the kernel frees neither under a bound window
 		}
 		return err
-	}, &w.res, &qp.res, &mr.res)
+	}, &w.res, &qp.pd.res, &qp.res, &mr.res)
 	if err != nil {
 		return RemoteRegion{}, postError("bind window", err)
 	}

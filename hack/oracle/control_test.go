@@ -99,7 +99,7 @@ func (s *session) connect(qp, peer *verbs.QP, path verbs.Path) {
 	require.NoError(s.t, qp.Modify(verbs.ToInit{Access: allAccess, QKey: qkey}))
 	s.call("modify %d %d", s.handle(qp), verbs.StateInit)
 	require.NoError(s.t, qp.Modify(verbs.ToRTR{
-		Path: path, MTU: 1024, RemoteQP: peer.Number(), ReceivePSN: 77, ResponderDepth: 4, RNRDelay: 640 * time.Microsecond,
+		Path: path, MTU: 1024, RemoteQP: peer.Number(), RecvPSN: 77, ResponderDepth: 4, RNRDelay: 640 * time.Microsecond,
 	}))
 	s.call("modify %d %d %d %s", s.handle(qp), verbs.StateRTR, peer.Number(), pathFields(path))
 	require.NoError(s.t, qp.Modify(verbs.ToRTS{SendPSN: 77, AckTimeout: 67 * time.Millisecond, Retries: 3, RNRRetries: 5, ReadDepth: 2}))

@@ -194,7 +194,7 @@ func (p *rawPeer) openLane() *verbs.QP {
 	require.NoError(p.t, err)
 	for _, step := range []verbs.Transition{
 		verbs.ToInit{Port: stream.Init.Port},
-		verbs.ToRTR{Path: stream.RTR.Path, MTU: stream.RTR.MTU, RemoteQP: verbs.QPNumber(ready.QP), ReceivePSN: verbs.PSN(ready.PSN)},
+		verbs.ToRTR{Path: stream.RTR.Path, MTU: stream.RTR.MTU, RemoteQP: verbs.QPNumber(ready.QP), RecvPSN: verbs.PSN(ready.PSN)},
 		verbs.ToRTS{SendPSN: psn, ReadDepth: int(ready.ReadDepth), AckTimeout: stream.RTS.AckTimeout},
 	} {
 		require.NoError(p.t, lane.Modify(step))

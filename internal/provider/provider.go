@@ -17,7 +17,7 @@ import (
 )
 
 // ErrQueueFull is returned, bare, by PutSend.
-var ErrQueueFull = errors.New("queue is full")
+var ErrQueueFull = errors.New("verbs: the queue is full")
 
 // A Context is an open device. Its methods may run concurrently, except Close,
 // which comes last.

@@ -72,7 +72,7 @@ func (p *player) readAddress(conn net.Conn) {
 	must(io.ReadFull(conn, text))
 	rtr := verbs.ToRTR{Path: verbs.Path{Port: p.gid.Port, SourceGIDIndex: p.gid.Index}, MTU: pathMTU, ResponderDepth: 1}
 	var gid string
-	must(fmt.Sscanf(string(text[:addressLength-1]), "%x:%x:%x:%s", &rtr.Path.DestLID, &rtr.RemoteQP, &rtr.ReceivePSN, &gid))
+	must(fmt.Sscanf(string(text[:addressLength-1]), "%x:%x:%x:%s", &rtr.Path.DestLID, &rtr.RemoteQP, &rtr.RecvPSN, &gid))
 	must(hex.Decode(rtr.Path.DestGID[:], []byte(gid)))
 
 	require.NoError(p.t, p.qp.Modify(rtr))
