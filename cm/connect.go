@@ -1,13 +1,17 @@
 package cm
 
-import "context"
+import (
+	"context"
+	"errors"
+)
 
 // Connect asks the peer to accept (rdma_connect), and parks until the attached
 // queue pair is ready to send. In the [Datagram] port space it looks up the
 // peer's queue pair for [ID.Destination], and needs none attached.
 //
-// A refusal is a [*RejectError]. The kernel takes over a minute to give up on a
-// silent peer, and may never if the link went down, so give ctx a deadline.
+// A refusal matches [syscall.ECONNREFUSED], and is a [*RejectError] unless the peer
+// had replied first. The kernel takes over a minute to give up on a silent peer, and
+// may never if the link went down, so give ctx a deadline.
 //
 // Bad params leave the id as it was. Any other failure, the end of ctx included,
 // withdraws the request and closes the id.
@@ -39,11 +43,15 @@ func (id *ID) dial(ctx context.Context, terms *terms) error {
 	if err := id.awaitState(ctx, stateReplied); err != nil {
 		return err
 	}
-	if err := id.readyQP(terms); err != nil {
-		return err
+	err := id.readyQP(terms)
+	if err == nil {
+		err = handshakeError(id.kernel.Confirm())
 	}
-	if err := id.kernel.Confirm(); err != nil {
-		return handshakeError(err)
+	if errors.Is(err, errPeerLeft) {
+		return errReplyWithdrawn // its rejection is still on the way to us
+	}
+	if err != nil {
+		return err
 	}
 	// The peer may have sent its data and disconnected by now. That is a success.
 	id.mu.Lock()

@@ -186,3 +186,26 @@ func TestANeighbourChangeDoesNotEndAHandshake(t *testing.T) {
 	exchange(t, connecting, acceptor)
 	exchange(t, resolved, b.connect(t, resolved, l, cm.Params{}, cm.Params{}))
 }
+
+func TestAWithdrawnReplyIsARefusalBeforeItsEventComes(t *testing.T) {
+	b := newBed(t)
+	l := b.listenHere(t, cm.Config{})
+	dialler := b.dialler(t, l.Addr(), cm.Config{})
+	acceptors := make(chan *cm.ID, 1)
+	var closed <-chan error
+	dialled := startConnect(t, dialler.ID, cm.Params{Tune: func(cm.Params, *verbs.ToRTR, *verbs.ToRTS) error {
+		acceptor := <-acceptors
+		dialler.DeafenUntilOver()
+		closed = start(acceptor.Close)
+		assert.Eventually(t, dialler.KernelHasGivenUp, 30*time.Second, time.Millisecond)
+		return nil
+	}})
+	acceptor := b.acceptor(t, l)
+	acceptors <- acceptor.ID
+	require.ErrorIs(t, acceptor.Accept(patient(t), cm.Params{}), cm.ErrClosed)
+
+	err := <-dialled
+	require.ErrorIs(t, err, syscall.ECONNREFUSED)
+	require.NotErrorIs(t, err, syscall.ECONNABORTED)
+	require.NoError(t, <-closed)
+}

@@ -30,7 +30,10 @@ var (
 	ErrDeviceRemoved = verbs.ErrDeviceRemoved
 )
 
-var errPeerLeft = fmt.Errorf("the peer gave up on the connection: %w", syscall.ECONNABORTED)
+var (
+	errPeerLeft       = fmt.Errorf("the peer gave up on the connection: %w", syscall.ECONNABORTED)
+	errReplyWithdrawn = fmt.Errorf("the peer withdrew its reply: %w", syscall.ECONNREFUSED)
+)
 
 // A RejectReason says why a connection was rejected. Its values are those of
 // the InfiniBand REJ message, which has more than are named here.
