@@ -63,6 +63,10 @@ start_guest() {
     options+=(-accel kvm -cpu host -smp "$cpus")
   else
     options+=(-accel 'tcg,thread=multi' -cpu max -smp "$cpus")
+    # QEMU 7.2 can run a stale copy of code that another CPU has patched, as booting does a lot,
+    # so guest-main starts the other CPUs. It can also garble the flags when a cmpxchg16b fails,
+    # which ends in a double fault, so the kernel does without that (feature 141).
+    append+=" maxcpus=1 noreplace-smp clearcpuid=141"
   fi
 
   # The card is plugged into nothing, or into the other guest.
