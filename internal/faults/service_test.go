@@ -128,7 +128,10 @@ func (s *service) obey(conn *transport.Conn) error {
 		if _, err = conn.Write(token); err == nil {
 			_, err = io.Copy(io.Discard, conn)
 		}
-		return errors.Join(err, grant.Revoke())
+		if err != nil {
+			return err // Close revokes it. Doing so now would refuse a borrower that has yet to hear of the fault.
+		}
+		return grant.Revoke()
 	default:
 		<-s.ctx.Done()
 		return s.ctx.Err()
