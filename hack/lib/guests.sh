@@ -62,7 +62,10 @@ start_guest() {
     # A /dev/kvm with neither flag behind it cannot boot a stock kernel.
     options+=(-accel kvm -cpu host -smp "$cpus")
   else
-    options+=(-accel 'tcg,thread=multi' -cpu max -smp "$cpus")
+    # QEMU copies a byte at a time for the string instructions that erms and fsrm recommend, and
+    # reuses its translation of a program only at the same address.
+    options+=(-accel 'tcg,thread=multi' -cpu 'max,-erms,-fsrm' -smp "$cpus")
+    append+=" norandmaps"
     # QEMU 7.2 can run a stale copy of code that another CPU has patched, as booting does a lot,
     # so guest-main starts the other CPUs. It can also garble the flags when a cmpxchg16b fails,
     # which ends in a double fault, so the kernel does without that (feature 141).

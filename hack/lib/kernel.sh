@@ -13,12 +13,13 @@ prepare_kernel() {
     die "-k wants 6.12, 6.1, or the path of a vmlinuz or a kernel .deb; there is no file '$1'"
   fi
   dir=$cache/kernels/$name
-  kernel_image=$dir/vmlinuz
+  kernel_image=$dir/image
   initrd=$dir/initrd-$(cat "$lib/kernel.sh" "$lib/guest-init" | sha256sum | cut -c1-16)
   mkdir -p "$cache/kernels"
   {
     flock 9
-    [[ -s $kernel_image ]] || install_kernel "$1" "$dir"
+    [[ -s $dir/vmlinuz ]] || install_kernel "$1" "$dir"
+    [[ -s $kernel_image ]] || build_image "$dir"
     [[ -s $initrd ]] || build_initrd "$dir"
   } 9>"$dir.lock"
 }
@@ -75,11 +76,14 @@ unpack_kernel() {
   depmod -b "$tree" "${modules##*/}"
 }
 
+# header_field IMAGE OFFSET SIZE reads a number from the x86 boot header.
+header_field() { od -An -tu"$3" -j "$2" -N "$3" "$1" | tr -d ' '; }
+
 # kernel_release IMAGE reads the release from the x86 boot header.
 kernel_release() {
   [[ -r $1 ]] || die "$1 is not readable by $(id -un)"
   [[ $(od -An -c -j 514 -N 4 "$1" 2>/dev/null | tr -d ' ') == HdrS ]] || die "$1 is not an x86 Linux kernel image"
-  dd if="$1" bs=1 skip=$(($(od -An -tu2 -j 526 -N 2 "$1") + 512)) count=128 status=none |
+  dd if="$1" bs=1 skip=$(($(header_field "$1" 526 2) + 512)) count=128 status=none |
     tr '\0' ' ' | awk 'NR == 1 { print $1 }'
 }
 
@@ -96,6 +100,23 @@ link_modules() {
   done
   die "found no lib/modules/$release/modules.dep under $(readlink -f "$beside") or /"
 }
+
+# build_image DIR makes what QEMU boots. An emulated CPU takes seconds to decompress a kernel,
+# and many more after a reset, so that is done here if the kernel has a PVH entry to start it by.
+build_image() {
+  local packed=$1/vmlinuz start length
+  start=$((($(header_field "$packed" 497 1) + 1) * 512 + $(header_field "$packed" 584 4)))
+  # The payload ends with four bytes that give its unpacked size.
+  length=$(($(header_field "$packed" 588 4) - 4))
+  dd if="$packed" of="$1/payload" bs=1M iflag=skip_bytes,count_bytes skip="$start" count="$length" status=none
+  if ! { xz -dc "$1/payload" || zstd -dc "$1/payload"; } >"$1/image.new" 2>/dev/null || ! has_pvh_entry "$1/image.new"; then
+    cp "$packed" "$1/image.new"
+  fi
+  rm "$1/payload" && mv "$1/image.new" "$kernel_image"
+}
+
+# The entry is an ELF note of type 18, named Xen.
+has_pvh_entry() { LC_ALL=C grep -qaP '\x04\x00{3}[\x04\x08]\x00{3}\x12\x00{3}Xen\x00' "$1"; }
 
 build_initrd() {
   local tree=$1/tree stage=$1/stage modules order=100 load module
