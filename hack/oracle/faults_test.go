@@ -57,10 +57,13 @@ func TestPlantedFaults(t *testing.T) {
 	output, err := run("none", "TestEverySyndrome")
 	require.NoError(t, err, "with no fault:\n%s", output)
 	for _, f := range faults {
-		output, err := run(f.name, f.test)
-		if err == nil || !strings.Contains(output, mismatch) {
-			t.Errorf("the comparison missed: %s\n%s", f.name, output)
-		}
+		t.Run(f.name, func(t *testing.T) {
+			t.Parallel()
+			output, err := run(f.name, f.test)
+			if err == nil || !strings.Contains(output, mismatch) {
+				t.Errorf("the comparison missed it:\n%s", output)
+			}
+		})
 	}
 }
 
