@@ -5,16 +5,13 @@
 
 rdmatest=github.com/netverbs/netverbs/internal/rdmatest
 
-# test_packages prints "device FOLDER" or "native FOLDER" for each package that has tests.
+# test_packages MODULE prints "device FOLDER" or "native FOLDER" for each package that has tests.
 test_packages() {
-  local module format='{{if or .TestGoFiles .XTestGoFiles}}{{$place := "native"}}
+  go list -C "$1" -e -f '{{if or .TestGoFiles .XTestGoFiles}}{{$place := "native"}}
     {{- if eq .ImportPath "'$rdmatest'"}}{{$place = "device"}}{{end}}
     {{- range .TestImports}}{{if eq . "'$rdmatest'"}}{{$place = "device"}}{{end}}{{end}}
     {{- range .XTestImports}}{{if eq . "'$rdmatest'"}}{{$place = "device"}}{{end}}{{end}}
-    {{- $place}} {{.Dir}}{{end}}'
-  while read -r module; do
-    go list -C "$module" -e -f "$format" ./... || return
-  done < <(modules)
+    {{- $place}} {{.Dir}}{{end}}' ./...
 }
 
 # matches FOLDER PATTERN: the pattern is a folder, and with /... those below it too.
@@ -25,27 +22,39 @@ matches() {
 }
 
 plan_tests() {
-  local packages place folder pattern chosen
+  local module pattern
   local -A used=()
-  packages=$(test_packages) || die "could not list the packages"
-  mkdir "$scratch/bin" && touch "$scratch"/{native,device,two-hosts}
-  while read -r place folder; do
-    chosen=$(($# == 0))
-    for pattern; do
-      if matches "$folder" "$pattern"; then chosen=1 used[$pattern]=1; fi
-    done
-    if ((chosen)); then plan_package "$place" "$folder"; fi
-  done <<<"$packages"
+  touch "$scratch"/{native,device,two-hosts}
+  while read -r module; do plan_module "$module" "$@"; done < <(modules)
   for pattern; do
     [[ ${used[$pattern]:-} ]] || die "no package with tests matches $pattern"
   done
 }
 
+# plan_module MODULE PATTERN... builds with one command, which keeps every processor busy.
+plan_module() {
+  local module=$1 packages place folder pattern chosen places=() folders=() binaries i
+  shift
+  packages=$(test_packages "$module") || die "could not list the packages of $module"
+  while read -r place folder && [[ $folder ]]; do
+    chosen=$(($# == 0))
+    for pattern; do
+      if matches "$folder" "$pattern"; then chosen=1 used[$pattern]=1; fi
+    done
+    if ((chosen)); then places+=("$place") folders+=("$folder"); fi
+  done <<<"$packages"
+  ((${#folders[@]})) || return 0
+
+  binaries=$(mktemp -d "$scratch/bin.XXXXXX")
+  # plan_package reports each binary that is missing.
+  CGO_ENABLED=${race:-0} go test -C "$module" -c ${race:+-race} -vet=off -o "$binaries/" "${folders[@]}" || true
+  for i in "${!folders[@]}"; do plan_package "${places[i]}" "${folders[i]}" "$binaries/${folders[i]##*/}.test"; done
+}
+
 plan_package() {
-  local place=$1 folder=$2 title=${2#"$root"/} names name subtests=${filter#"${filter%%/*}"}
-  local binary=$scratch/bin/${title//\//-}.test top=${filter%%/*}
-  if ! CGO_ENABLED=${race:-0} go test -C "$folder" -c ${race:+-race} -vet=off -o "$binary" . ||
-    ! names=$(cd "$folder" && "$binary" -test.list "${top:-.}" </dev/null); then
+  local place=$1 folder=$2 binary=$3 title=${2#"$root"/} names name
+  local top=${filter%%/*} subtests=${filter#"${filter%%/*}"}
+  if [[ ! -x $binary ]] || ! names=$(cd "$folder" && "$binary" -test.list "${top:-.}" </dev/null); then
     echo "FAIL  $title did not build or start"
     failed=$((failed + 1))
     return
