@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"runtime"
 	"syscall"
 	"testing"
 	"time"
@@ -119,6 +120,8 @@ func TestTwoHostsAConnectionDroppedIntoABlackHoleBlocksNoCleanup(t *testing.T) {
 }
 
 func TestTwoHostsBlockedReadersCostNoCPUAndNoThreads(t *testing.T) {
+	// The guest may have one CPU, and nothing spins unless a processor is to spare.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(max(2, runtime.GOMAXPROCS(0))))
 	s := newSite(t, transport.ListenConfig{Options: unaided})
 	threads := rdmatest.Threads()
 	options := transport.Options{KeepAlive: -1, Linger: 500 * time.Millisecond, Mode: verbs.SpinThenPark}
