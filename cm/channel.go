@@ -16,7 +16,7 @@ import (
 type Channel struct {
 	file     *ucma.File
 	chores   chores
-	endings  sync.WaitGroup // a goroutine each, so that news of an end waits for no other id
+	endings  sync.WaitGroup // a goroutine each, so that news of an end waits for no other id's handshake
 	loopDone chan struct{}
 	shutOnce sync.Once
 	closeErr error
