@@ -32,7 +32,8 @@ func TestTenThousandIDs(t *testing.T) {
 	l := b.listenHere(t, cm.Config{})
 	files, goroutines, threads := openFiles(t), runtime.NumGoroutine(), rdmatest.Threads()
 
-	const resolvers, each = 100, 100
+	const resolvers = 100
+	each := rdmatest.Size(100, 10)
 	var running sync.WaitGroup
 	ctx := patient(t)
 	for range resolvers {

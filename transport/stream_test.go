@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"strconv"
 	"testing"
 	"time"
 
@@ -41,9 +42,11 @@ func exchangeBothWays(t *testing.T, a, b *Conn, size int64) {
 	require.NoError(t, <-other)
 }
 
-const bulkSize = 256 << 20
-
 var bulkServer = rdmatest.NewRole("bulk server", func(args []string) error {
+	size, err := strconv.ParseInt(args[1], 10, 64)
+	if err != nil {
+		return err
+	}
 	listener, err := Listen("rdma", args[0])
 	if err != nil {
 		return err
@@ -53,15 +56,16 @@ var bulkServer = rdmatest.NewRole("bulk server", func(args []string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(exchange(conn.(*Conn), 2, 1, bulkSize), conn.Close())
+	return errors.Join(exchange(conn.(*Conn), 2, 1, size), conn.Close())
 })
 
 func TestBulkBothWaysBetweenProcesses(t *testing.T) {
 	rdmatest.CheckLeaks(t)
-	server := bulkServer.Start(t, netip.AddrPortFrom(rdmatest.Addr(t), 0).String())
+	size := int64(rdmatest.Size(256<<20, 16<<20))
+	server := bulkServer.Start(t, netip.AddrPortFrom(rdmatest.Addr(t), 0).String(), fmt.Sprint(size))
 	conn, err := Dial("rdma", server.ReadLine())
 	require.NoError(t, err)
-	require.NoError(t, exchange(conn.(*Conn), 1, 2, bulkSize))
+	require.NoError(t, exchange(conn.(*Conn), 1, 2, size))
 	require.NoError(t, conn.Close())
 	require.NoError(t, server.Wait())
 }
@@ -143,7 +147,7 @@ func TestWindowGrowsWhenBusyAndShrinksWhenIdle(t *testing.T) {
 
 func TestThreadsStayFlatWhileManyBlockInRead(t *testing.T) {
 	rdmatest.CheckLeaks(t)
-	const pairs = 250
+	pairs := rdmatest.Size(250, 50)
 	listener := listen(t, ListenConfig{})
 	var ends []*Conn
 	for range pairs {

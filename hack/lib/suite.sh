@@ -31,7 +31,8 @@ plan_tests() {
   done
 }
 
-# plan_module MODULE PATTERN... builds with one command, which keeps every processor busy.
+# plan_module MODULE PATTERN... builds with one command, which keeps every processor busy. It names
+# each binary after its folder, and refuses two folders of one name.
 plan_module() {
   local module=$1 packages place folder pattern chosen places=() folders=() binaries i
   shift
@@ -47,7 +48,7 @@ plan_module() {
 
   binaries=$(mktemp -d "$scratch/bin.XXXXXX")
   # plan_package reports each binary that is missing.
-  CGO_ENABLED=${race:-0} go test -C "$module" -c ${race:+-race} -vet=off -o "$binaries/" "${folders[@]}" || true
+  CGO_ENABLED=${race:-0} go test -C "$module" -c ${race:+-race} -vet=off -ldflags=-w -o "$binaries/" "${folders[@]}" || true
   for i in "${!folders[@]}"; do plan_package "${places[i]}" "${folders[i]}" "$binaries/${folders[i]##*/}.test"; done
 }
 
@@ -80,10 +81,10 @@ run_plan() {
   shift 2
   if (($#)); then
     [[ ! -f $2 ]] || set -- -k "$(readlink -f "$2")" "${@:3}"
-    launcher=("$root/hack/vm" -t $((1500 * count)) "$@")
+    launcher=("$root/hack/vm" -t $((1500 * count)) ${cpus:+-c "$cpus"} "$@")
   fi
   results=$(mktemp -d "$scratch/results.XXXXXX")
-  env -C "$results" "${launcher[@]}" "$lib/run-plan" "$plan" "$label" "$repeat" "$verbose" &
+  env -C "$results" "${launcher[@]}" "$lib/run-plan" "$plan" "$label" "$repeat" "$verbose" "$short" &
   wait $! || status=$?
   add_results "$plan" "$results"
   if ((status != 0 && failed == failed_before)); then
