@@ -34,6 +34,7 @@ type Host struct {
 const (
 	started = ".started"
 	ended   = ".ended"
+	failed  = ".failed"
 	resets  = ".resets"
 )
 
@@ -63,15 +64,30 @@ func TwoHosts(t testing.TB) *Host {
 	if err := os.MkdirAll(h.dir, 0o777); err != nil {
 		t.Fatal(err)
 	}
+	h.begin()
+	return h
+}
+
+// begin meets the other host, unless this guest has been reset since the test ended. The
+// exit status is then of the last boot alone, so an earlier failure must be reported again.
+func (h *Host) begin() {
+	h.t.Helper()
+	if _, ok := h.read(h.ID, failed); ok {
+		h.t.Fatal("this test failed before the guest was reset")
+	}
 	if _, ok := h.read(h.ID, ended); ok {
-		t.Skip("this test ended before the guest was reset")
+		h.t.Skip("this test ended before the guest was reset")
 	}
 	if count, ok := h.read(h.ID, resets); ok {
 		h.Resets, _ = strconv.Atoi(count)
 	}
-	t.Cleanup(func() { h.Meet(ended) })
+	h.t.Cleanup(func() {
+		if h.t.Failed() {
+			h.Send(failed, "")
+		}
+		h.Meet(ended)
+	})
 	h.Meet(started)
-	return h
 }
 
 // runName tells apart the runs of one test under -count.

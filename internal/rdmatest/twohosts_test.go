@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -78,5 +79,27 @@ func TestTwoHostsNoticeThatTheOtherEnded(t *testing.T) {
 	if h.ID == 1 {
 		v := judge(t, func(v testing.TB) { (&Host{ID: 1, t: v, dir: h.dir}).Receive("never") })
 		assert.Contains(t, v.failure, `ended on host 2 before it sent "never"`)
+	}
+}
+
+func TestTwoHostsKeepAFailureAcrossAReset(t *testing.T) {
+	h := TwoHosts(t)
+	dir := filepath.Join(h.dir, "inner")
+	require.NoError(t, os.MkdirAll(dir, 0o777))
+	boot := func() *verdict {
+		return judge(t, func(v testing.TB) {
+			(&Host{ID: h.ID, t: v, dir: dir}).begin()
+			if h.ID == 2 {
+				v.Errorf("planted")
+			}
+		})
+	}
+	before, after := boot(), boot()
+	if h.ID == 2 {
+		assert.Equal(t, "planted", before.failure)
+		assert.Contains(t, after.failure, "failed before the guest was reset")
+	} else {
+		assert.Empty(t, before.failure+after.failure)
+		assert.Contains(t, after.skip, "ended before the guest was reset")
 	}
 }
