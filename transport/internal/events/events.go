@@ -41,8 +41,6 @@ const (
 	Close     Reason = "close"
 )
 
-const byPeer Reason = "peer"
-
 // ErrLimit is matched by the refusal of a peer that has too much already.
 var ErrLimit = errors.New("a limit is reached")
 
@@ -58,7 +56,7 @@ var reasons = []struct {
 	{verbs.ErrDeviceRemoved, "device_removed"}, {verbs.ErrNoDevice, "no_device"}, {errors.ErrUnsupported, "no_device"},
 	{ErrLimit, "limit"}, {sys.ErrMappings, "mappings"}, {syscall.ENOMEM, "memory"}, {wire.ErrPortInUse, "port_in_use"},
 	{syscall.ETIMEDOUT, "timeout"}, {context.DeadlineExceeded, "timeout"}, {neterr.ErrNoPath, "no_path"},
-	{syscall.ECONNREFUSED, "refused"}, {syscall.ECONNRESET, byPeer},
+	{syscall.ECONNREFUSED, "refused"}, {syscall.ECONNRESET, "peer"},
 }
 
 func reasonOf(err error) Reason {
@@ -196,12 +194,6 @@ func (l Log) FellBack(peer netip.AddrPort, err error) {
 	l.Journal.count(Fallback, reasonOf(err))
 	l.report(slog.LevelWarn, event{message: "rdma: fell back to TCP", peer: peer, err: err})
 }
-
-// Reset counts a connection that has ended without a Close at either end.
-func (l Log) Reset(err error) { l.Journal.count(Reset, reasonOf(err)) }
-
-// Disconnected is Reset for an error that [neterr.IsDisconnect] accepts, without the search for its reason.
-func (l Log) Disconnected() { l.Journal.count(Reset, byPeer) }
 
 // TimedOut counts one of the reasons that have a name here.
 func (l Log) TimedOut(reason Reason) { l.Journal.count(Timeout, reason) }

@@ -2,7 +2,6 @@ package native
 
 import (
 	"cmp"
-	"net"
 	"time"
 
 	"github.com/netverbs/netverbs/transport/internal/link"
@@ -50,7 +49,7 @@ func (c *Conn) RingCounters() ring.Counters {
 
 // StartClose is the part of Close that does not wait. See [sock.Sock.StartClose].
 func (c *Conn) StartClose() (linger time.Duration, err error) {
-	c.OneSided.End(net.ErrClosed)
+	c.OneSided.Close()
 	return c.Sock.StartClose()
 }
 

@@ -3,6 +3,7 @@ package native
 import (
 	"syscall"
 
+	"github.com/netverbs/netverbs/transport/internal/events"
 	"github.com/netverbs/netverbs/transport/internal/link"
 	"github.com/netverbs/netverbs/transport/internal/neterr"
 	"github.com/netverbs/netverbs/transport/internal/onesided"
@@ -80,7 +81,7 @@ func (x *Exclusive) EndConnLocked(cause error, peerClosed bool) {
 	if !peerClosed {
 		x.Conn.link.ReportLoss(cause)
 	}
-	x.Conn.Sock.EndLocked(cause)
+	x.Conn.Sock.EndLocked(events.EndBy(cause))
 	x.Conn.OneSided.End(cause)
 }
 

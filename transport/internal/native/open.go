@@ -152,10 +152,10 @@ func (s *stream) failOpeningLocked(how mux.End) {
 // dialErrorLocked returns what the link's end means to a dial, or nil while the link runs. A
 // listener that closes disconnects the links whose handshake it has not yet taken over.
 func (l *SharedLink) dialErrorLocked() error {
-	if neterr.IsDisconnect(l.cause) {
+	if neterr.IsDisconnect(l.end.Cause) {
 		return errNoListener
 	}
-	return l.cause
+	return l.end.Cause
 }
 
 func (s *stream) finishOpeningLocked() {

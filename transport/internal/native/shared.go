@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/netverbs/netverbs/transport/internal/events"
 	"github.com/netverbs/netverbs/transport/internal/link"
 	"github.com/netverbs/netverbs/transport/internal/progress"
 	"github.com/netverbs/netverbs/transport/internal/setup"
@@ -49,7 +50,7 @@ type SharedLink struct {
 	dialling  *dialling  // at the dialler
 
 	isRetired bool
-	cause     error // of the link's end
+	end       events.End // of the link
 	linger    time.Duration
 	idle      timer.Lazy
 	isSpare   bool // it has had streams and has none now, which the Budget knows
@@ -259,7 +260,7 @@ func (l *SharedLink) retireLocked() {
 
 // EndLocked implements link.Engine. What has arrived stays readable, since the rings are on the Go heap.
 func (l *SharedLink) EndLocked(cause error) {
-	l.cause = cause
+	l.end = events.EndBy(cause)
 	open := l.mux.Active()
 	l.idle.Stop()
 	l.yield.Stop()

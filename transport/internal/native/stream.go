@@ -5,7 +5,7 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/netverbs/netverbs/transport/internal/neterr"
+	"github.com/netverbs/netverbs/transport/internal/events"
 	"github.com/netverbs/netverbs/transport/internal/onesided"
 	"github.com/netverbs/netverbs/transport/internal/progress"
 	"github.com/netverbs/netverbs/transport/internal/setup"
@@ -90,25 +90,25 @@ func (s *stream) Ended(how mux.End) {
 
 func (s *stream) endConnLocked(how mux.End) {
 	l, c := s.on, &s.conn
-	cause := net.ErrClosed
+	end := events.Closed
 	switch how {
 	case mux.PeerClosed:
 		c.Sock.PeerClosedLocked()
-		cause = neterr.ErrPeerClosed
+		end = events.PeerClosed
 	case mux.PeerReset:
-		cause = neterr.Reset(nil)
+		end = events.PeerReset
 	case mux.LinkEnded:
-		cause = l.cause
+		end = l.end
 	default:
 	}
-	c.Sock.EndLocked(cause)
+	c.Sock.EndLocked(end)
 	c.Sock.CountLateReadsLocked(&l.stack.Counters.LateReads)
 	l.count.Stats.Add(c.callStatsLocked())
 	s.probes = l.link.ProbesLocked() - s.probes
 	l.changePeriodLocked(s.keepAlive, -1)
 	s.releasePortLocked()
 
-	if !c.OneSided.End(cause) {
+	if !c.OneSided.End(end.Cause) {
 		s.releasedLocked()
 		return
 	}
@@ -224,7 +224,7 @@ func (s *stream) CloseLocked() {
 }
 
 func (s *stream) AbortLocked(cause error) {
-	s.conn.Sock.EndLocked(cause)
+	s.conn.Sock.EndLocked(events.EndBy(cause))
 	s.noteClosedLocked()
 	s.on.mux.Abort(&s.frames)
 }

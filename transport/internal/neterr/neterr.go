@@ -62,6 +62,8 @@ func Aborted(cause error) error { return &Error{Kind: syscall.ECONNABORTED, Caus
 var (
 	// ErrSilent means that the peer's device does not acknowledge.
 	ErrSilent = TimedOut(errors.New("the peer's host does not answer"))
+	// ErrLinger means that Close has given up waiting.
+	ErrLinger = TimedOut(errors.New("the peer has not confirmed the last bytes"))
 	// ErrNoPath is exported by package transport.
 	ErrNoPath = errors.New("no RDMA path joins the two ends")
 	// ErrWriteClosed is a Write's error after CloseWrite.

@@ -54,8 +54,7 @@ type Conn struct {
 	busy    sync.WaitGroup // users of the protection domains; added to under mu, while there is no refusal
 	wasBusy bool
 	server  *server
-
-	lostDevice atomic.Bool // whatever the refusal has since become
+	endedBy error // End's cause, which need not be the refusal
 
 	// Most connections need none of these. makeMu is held while one is made.
 	makeMu    sync.Mutex
@@ -144,20 +143,15 @@ func (c *Conn) refused() error {
 }
 
 // Refuse fails further calls with cause, and lets those in flight go on. The first
-// cause wins, except that net.ErrClosed takes the place of any. It does not wait.
+// cause wins. It does not wait.
 func (c *Conn) Refuse(cause error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.refuseLocked(cause)
+	c.refuseLocked(&cause)
 }
 
-func (c *Conn) refuseLocked(cause error) {
-	if errors.Is(cause, verbs.ErrDeviceRemoved) {
-		c.lostDevice.Store(true)
-	}
-	if c.refused() == nil || errors.Is(cause, net.ErrClosed) {
-		c.refusal.Store(&cause)
-	}
+func (c *Conn) refuseLocked(cause *error) {
+	c.refusal.CompareAndSwap(nil, cause)
 	if r := c.requester.Load(); r != nil {
 		r.abandonOpenings()
 	}
@@ -166,18 +160,32 @@ func (c *Conn) refuseLocked(cause error) {
 	}
 }
 
-// End is Refuse that also fails the calls in flight. It reports whether Free has anything to do.
+// End is Refuse that also fails the calls in flight, for when the stream has ended. It
+// reports whether Free has anything to do.
 func (c *Conn) End(cause error) (wasUsed bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.endedBy = cause
+	c.endLocked(&cause)
+	return c.wasBusy
+}
+
+// Close is for the user's Close. It fails all calls with net.ErrClosed, in place of any earlier cause.
+func (c *Conn) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.refusal.Store(&net.ErrClosed)
+	c.endLocked(&net.ErrClosed)
+}
+
+func (c *Conn) endLocked(cause *error) {
 	c.refuseLocked(cause)
 	if r := c.requester.Load(); r != nil {
 		r.end(c.refused())
 	}
-	return c.wasBusy
 }
 
-// ReleaseMemory follows End. Once it has returned nil, neither the device nor the peer can
+// ReleaseMemory follows End or Close. Once it has returned nil, neither the device nor the peer can
 // touch the user's memory through this connection. It waits only for the local kernel.
 func (c *Conn) ReleaseMemory() error {
 	c.withdraw(nil)

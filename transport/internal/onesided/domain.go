@@ -112,7 +112,7 @@ func (h *home) leave(c *Conn) {
 	h.domain.mu.Lock()
 	delete(h.members, c)
 	h.domain.mu.Unlock()
-	if c.lostDevice.Load() {
+	if errors.Is(c.endedBy, verbs.ErrDeviceRemoved) {
 		h.retire()
 	}
 	h.release()

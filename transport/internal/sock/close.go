@@ -1,7 +1,6 @@
 package sock
 
 import (
-	"errors"
 	"net"
 	"time"
 
@@ -17,8 +16,6 @@ const (
 	// overflowTime takes its place if there is an overflow, which must wait for the peer's program to make room.
 	overflowTime = 10 * time.Minute
 )
-
-var errLinger = neterr.TimedOut(errors.New("the peer has not confirmed the last bytes"))
 
 // StartClose fails blocked calls, and has the stream end. It does not wait, and returns
 // how long Linger should. It fails with a bare net.ErrClosed if it is not the first.
@@ -70,7 +67,7 @@ func (s *Sock) giveUpClosing() {
 	s.link.Lock()
 	defer s.link.ArmAndUnlock()
 	s.link.PollLocked()
-	s.stream.AbortLocked(errLinger)
+	s.stream.AbortLocked(neterr.ErrLinger)
 }
 
 // Linger follows StartClose. It waits until the stream is released, or for linger at

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/netverbs/netverbs/transport/internal/neterr"
 	"github.com/netverbs/netverbs/transport/internal/stack"
 )
 
@@ -55,7 +56,7 @@ func (s *Sock) lossLocked() error {
 	if !s.isUnconfirmedLocked() || s.peerClosed {
 		return nil
 	}
-	return cmp.Or(s.failure, errLinger)
+	return cmp.Or(s.failure, neterr.ErrLinger)
 }
 
 // noteLossLocked follows the stream's end, and the user's Close.

@@ -4,17 +4,13 @@
 package sock
 
 import (
-	"context"
-	"errors"
 	"net"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/netverbs/netverbs/transport/internal/events"
 	"github.com/netverbs/netverbs/transport/internal/link"
-	"github.com/netverbs/netverbs/transport/internal/neterr"
 	"github.com/netverbs/netverbs/transport/internal/progress"
 	"github.com/netverbs/netverbs/transport/internal/stack"
 	"github.com/netverbs/netverbs/transport/internal/timer"
@@ -171,30 +167,17 @@ func (s *Sock) PeerClosedLocked() {
 
 // EndLocked reports that the stream has ended. What has arrived can still be read.
 // The first cause wins.
-func (s *Sock) EndLocked(cause error) {
+func (s *Sock) EndLocked(end events.End) {
 	if s.failure == nil {
-		s.failure = cause
+		s.failure = end.Cause
 		s.noteLossLocked()
-		s.countEndLocked()
+		if !s.peerClosed {
+			s.link.Log.Ended(end)
+		}
 	}
 	s.closeTimer.Stop()
 	s.WakeReaderLocked()
 	s.wakeWritersLocked()
-}
-
-func (s *Sock) countEndLocked() {
-	switch log := s.link.Log; {
-	case s.peerClosed:
-	case neterr.IsDisconnect(s.failure): // first, since a killed peer ends thousands of connections under one lock
-		log.Disconnected()
-	case errors.Is(s.failure, net.ErrClosed) || errors.Is(s.failure, context.Canceled):
-	case errors.Is(s.failure, errLinger):
-		log.TimedOut(events.Close)
-	case errors.Is(s.failure, syscall.ETIMEDOUT):
-		log.TimedOut(events.Silence)
-	default:
-		log.Reset(s.failure)
-	}
 }
 
 // Released reports, once and after EndLocked, that the stream holds nothing any more.
