@@ -130,7 +130,7 @@ judge_guest() {
   local own=$scratch/$1
   if grep -qE "$kernel_bug" "$own/console"; then
     say "the kernel of guest $1 failed:"
-    grep -m1 -B10 -A80 -E "$kernel_bug" "$own/console" >&2
+    grep -m1 -B80 -A80 -E "$kernel_bug" "$own/console" >&2
     status=125
   elif [[ -s $own/status ]]; then
     grep -A30 'WARNING:' "$own/console" >&2 || true
