@@ -56,7 +56,7 @@ func rows() []row {
 	}
 	besideTCP := func(name string, bound float64, arguments string) row {
 		return row{
-			name: name, clock: instructions, peer: "Go on kernel TCP", bound: bound, rounds: 1,
+			name: name, clock: instructions, peer: "Go on kernel TCP", bound: bound, rounds: 3,
 			ours: workload(arguments), its: workload("-net tcp " + arguments),
 		}
 	}
@@ -104,9 +104,9 @@ func rows() []row {
 
 		besideTCP("work/echo-1-conn", 0, "-n 2000 echo"),
 		besideTCP("work/echo-64-conns", 0.5, "-conns 64 -n 60 echo"),
-		besideTCP("work/http-16-conns", 0.9, "-conns 16 -n 80 http"),
-		besideTCP("work/http-dial", 1.35, "-n 250 http-dial"),
-		besideTCP("work/dial", 1.8, "-n 250 dial"),
+		besideTCP("work/http-16-conns", 0.9, "-conns 16 -n 400 http"),
+		besideTCP("work/http-dial", 1.35, "-n 1000 http-dial"),
+		besideTCP("work/dial", 1.8, "-n 1000 dial"),
 		{
 			name: "work/first-echo", clock: instructions, peer: "a later echo", bound: 1.25, rounds: 1,
 			ours: workload("-size 16384 -n 60 first-echo"), its: workload("-size 16384 -n 12 later-echo"),
