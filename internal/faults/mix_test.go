@@ -105,26 +105,33 @@ func randomOptions() transport.Options {
 	}
 }
 
-// upsets are what happens to a host, one at a time, while the bouts go on.
-var upsets = []func(*site){
-	func(*site) { time.Sleep(2 * time.Second) },
-	func(s *site) { defer s.impair("loss 1% delay 2ms")(); time.Sleep(2 * time.Second) },
-	func(s *site) { defer s.impair("delay 3ms 2ms reorder 5% duplicate 1%")(); time.Sleep(2 * time.Second) },
-	func(s *site) {
-		if s.ID == 1 { // holes at both hosts could join into one that nothing is meant to survive
-			s.cutFor(rand.N(2 * time.Second))
+// outage makes an upset of what uses up a queue pair's retries. It happens at one host, and a pause
+// follows, since several could join into one that nothing is meant to survive.
+func outage(cause func(*site)) func(*site) {
+	return func(s *site) {
+		if s.ID == 1 {
+			cause(s)
 			time.Sleep(7 * time.Second)
 		}
-	},
-	(*site).flushNeighbours,
-	func(s *site) {
+	}
+}
+
+// upsets are what happens to a host, one at a time, while the bouts go on.
+var upsets = map[string]func(*site){
+	"nothing":            func(*site) { time.Sleep(2 * time.Second) },
+	"loss":               func(s *site) { defer s.impair("loss 1% delay 2ms")(); time.Sleep(2 * time.Second) },
+	"duplicates":         func(s *site) { defer s.impair("delay 3ms duplicate 1%")(); time.Sleep(2 * time.Second) },
+	"reordering":         outage(func(s *site) { defer s.impair(reordering)(); time.Sleep(2 * time.Second) }),
+	"black hole":         outage(func(s *site) { s.cutFor(rand.N(2 * time.Second)) }),
+	"flushed neighbours": (*site).flushNeighbours,
+	"killed client": func(s *site) {
 		client := restlessRole.Start(s.t, s.peer)
 		time.Sleep(rand.N(time.Second))
 		client.Signal(syscall.SIGSTOP)
 		time.Sleep(rand.N(time.Second))
 		client.Kill()
 	},
-	func(s *site) {
+	"killed server": func(s *site) {
 		peer := startServer(s.t, transport.ListenConfig{})
 		conn, err := order{source, 1, endless}.place(s.t.Context(), peer.address, randomOptions())
 		require.NoError(s.t, err)
@@ -161,15 +168,17 @@ func TestTwoHostsMix(t *testing.T) {
 				address, options := addresses[rand.N(len(addresses))], randomOptions()
 				if err := bouts[name](t.Context(), address, options); err != nil {
 					stop()
-					return fmt.Errorf("%s with %s and %+v: %w", name, address, options, err)
+					return fmt.Errorf("at %s, %s with %s and %+v: %w", time.Now().Format(time.StampMilli), name, address, options, err)
 				}
 				done.Add(1)
 			}
 			return nil
 		})
 	})
-	for soaking && running.Err() == nil {
-		upsets[rand.N(len(upsets))](s)
+	for names := slices.Sorted(maps.Keys(upsets)); soaking && running.Err() == nil; {
+		name := names[rand.N(len(names))]
+		t.Log(time.Now().Format(time.StampMilli), name) // a failure at either host may follow from it
+		upsets[name](s)
 		require.NoError(t, ping(lasting, 10_000))
 		runtime.GC()
 	}

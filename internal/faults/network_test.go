@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/netip"
 	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -38,6 +39,23 @@ func testTwoHostsTinyWritesUnderLossAndDelay(t *testing.T) {
 			return ctx.Err() == nil
 		})
 	}))
+	s.meet()
+}
+
+// reordering changes the order of almost every run of packets.
+const reordering = "delay 3ms 2ms reorder 5% duplicate 1%"
+
+// Each of a long message's seven tries delivers a few more packets, but Soft-RoCE counts it as lost.
+func TestTwoHostsLastingReorderingIsAnOutage(t *testing.T) {
+	s := newSite(t, transport.ListenConfig{})
+	if s.ID == 1 {
+		conn := order{Job: echo}.placeOne(t, s.peer, transport.Options{MinWindow: 1 << 20, Exclusive: true})
+		defer s.impair(reordering)()
+		for range 20 {
+			require.NoError(t, ping(conn, 500), "a message of one packet")
+		}
+		require.ErrorIs(t, ping(conn, 1<<20), syscall.ETIMEDOUT)
+	}
 	s.meet()
 }
 
