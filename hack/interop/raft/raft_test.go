@@ -1,6 +1,7 @@
 package raft_test
 
 import (
+	"runtime/debug"
 	"testing"
 	"time"
 
@@ -12,6 +13,11 @@ import (
 
 // One cluster goes through all three, because an election takes seconds.
 func TestReplicationFailoverAndSnapshot(t *testing.T) {
+	// Under the race detector in an emulator, a garbage collection can stop the
+	// process for longer than the election timeout, which deposes the leader
+	// on any stack, TCP too.
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+
 	stacks.Each(t, func(t *testing.T, stack stacks.Stack) {
 		c := newCluster(t, stack)
 		first := c.awaitLeader(c.nodes)
