@@ -31,11 +31,13 @@ func eachType(t *testing.T, test func(t *testing.T, p *player, size int)) {
 	}
 }
 
+func portOf(listener net.Listener) int { return listener.Addr().(*net.TCPAddr).Port }
+
 // startOpponent starts the program, as a client if it is given a host.
 func (p *player) startOpponent(listener net.Listener, size int, host ...string) *rdmatest.Process {
 	program := "ibv_" + strings.ToLower(p.qp.Config().Type.String()) + "_pingpong"
 	args := fmt.Sprintf("-e -d %s -i %d -g %d -p %d -s %d -n %d",
-		p.device.Info().Name, p.gid.Port, p.gid.Index, listener.Addr().(*net.TCPAddr).Port, size, rounds)
+		p.device.Info().Name, p.gid.Port, p.gid.Index, portOf(listener), size, rounds)
 	return rdmatest.StartProgram(p.t, program, append(strings.Fields(args), host...)...)
 }
 
@@ -46,14 +48,14 @@ func requireFinished(t *testing.T, opponent *rdmatest.Process, size int) {
 
 func TestGoAsClient(t *testing.T) {
 	eachType(t, func(t *testing.T, p *player, size int) {
-		free := must(net.Listen("tcp4", "127.0.0.1:0"))
+		free := must(net.Listen("tcp", ":0")) // the server binds every address
 		require.NoError(t, free.Close())
 		server := p.startOpponent(free, size)
 		server.WaitFor("local address") // it listens soon after
 		var conn net.Conn
 		require.Eventually(t, func() bool {
 			var err error
-			conn, err = net.Dial("tcp4", free.Addr().String())
+			conn, err = net.Dial("tcp4", "127.0.0.1:"+strconv.Itoa(portOf(free)))
 			return err == nil
 		}, patience, 10*time.Millisecond)
 		defer conn.Close()

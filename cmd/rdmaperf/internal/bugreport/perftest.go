@@ -29,8 +29,9 @@ func Perftest(limit time.Duration, program string, args ...string) Step {
 	}
 }
 
+// freePort returns a port that is free on every address, because perftest's server binds them all.
 func freePort() (string, error) {
-	listener, err := net.Listen("tcp4", "127.0.0.1:0")
+	listener, err := net.Listen("tcp", ":0")
 	if err != nil {
 		return "", err
 	}
