@@ -116,9 +116,12 @@ func TestLoopsDoNotAllocate(t *testing.T) {
 func TestCloseEndsARun(t *testing.T) {
 	eachTraffic(t, func(t *testing.T, spec Spec) {
 		spec.Wait = "poll"
-		client, _ := connect(t, spec, 0)
+		client, failures := connect(t, spec, 0)
 		run := client.Start(Limit{Count: 1 << 40}, true)
-		require.Eventually(t, func() bool { return run.Progress() > 0 }, time.Minute, time.Millisecond)
+		require.Eventually(t, func() bool { return run.Progress() > 0 || len(failures) > 0 }, time.Minute, time.Millisecond)
+		if len(failures) > 0 {
+			require.NoError(t, <-failures)
+		}
 		require.NoError(t, client.Close())
 		select {
 		case <-run.Done():
