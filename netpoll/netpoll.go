@@ -37,7 +37,9 @@ type FD struct {
 
 	// readMu is held while a Wait is in the poller. The os package queues
 	// further readers where nothing can cancel them, so they queue here.
-	readMu      ctxmutex.Mutex
+	readMu ctxmutex.Mutex
+	reader *reader // guarded by readMu; a pointer, so that FD stays comparable
+
 	closed      atomic.Bool
 	interrupted atomic.Bool
 }
@@ -58,7 +60,7 @@ func New(fd int, name string) (*FD, error) {
 	if err != nil {
 		return nil, errors.Join(&os.PathError{Op: "netpoll", Path: name, Err: err}, file.Close())
 	}
-	f := &FD{file: file, raw: raw}
+	f := &FD{file: file, raw: raw, reader: newReader()}
 	f.readMu.Init()
 	return f, nil
 }
@@ -68,7 +70,8 @@ func New(fd int, name string) (*FD, error) {
 // first, [ErrClosed] after Close and [ErrInterrupted] after Interrupt.
 //
 // try may return false only if it knows that there is nothing to read, as
-// after EAGAIN. It must retry EINTR itself, and must not call Close.
+// after EAGAIN. It must retry EINTR itself, and must not call Close. It may
+// read by a raw system call: the goroutines that it wakes are still preempted.
 // Concurrent Waits take turns.
 //
 // Wait allocates only if ctx can be cancelled. To keep try from allocating,
@@ -80,7 +83,11 @@ func (f *FD) Wait(ctx context.Context, try func(fd uintptr) bool) error {
 	if err := f.readMu.Lock(ctx); err != nil {
 		return err
 	}
-	defer f.readMu.Unlock()
+	f.reader.try = try
+	defer func() {
+		f.reader.try = nil
+		f.readMu.Unlock()
+	}()
 
 	if ctx.Done() != nil {
 		defer context.AfterFunc(ctx, f.wake)()
@@ -89,7 +96,7 @@ func (f *FD) Wait(ctx context.Context, try func(fd uintptr) bool) error {
 		if f.interrupted.Load() && f.interrupted.Swap(false) && !f.closed.Load() {
 			return ErrInterrupted
 		}
-		err := f.raw.Read(try)
+		err := f.raw.Read(f.reader.read)
 		switch {
 		case err == nil:
 			return nil
